@@ -5,7 +5,16 @@ from typing import Literal, NamedTuple, TypeAlias
 Hides: TypeAlias = Literal["demand", "rule", "capacity"]
 """What may be there that podfit cannot see. Demand or a rule could overturn a yes, and capacity a no or a bound."""
 Occasion: TypeAlias = Literal[
-    "always", "evicting", "removing pods", "preempting", "adding nodes", "judging workloads", "scoring", "releasing"
+    "always",
+    "evicting",
+    "removing pods",
+    "preempting",
+    "adding nodes",
+    "judging workloads",
+    "scoring",
+    "releasing",
+    "scheduling",
+    "aligning",
 ]
 """Which answers a caveat bears on. One that only measures free room does not judge the input's workloads."""
 
@@ -374,6 +383,11 @@ CAVEAT_KINDS: dict[str, CaveatKind] = {
     "scheduler-scores": CaveatKind(
         "rule", "The outcome depends on which nodes are picked, and these scores are not modelled: {}.", "scoring"
     ),
+    "scheduler-batching": CaveatKind(
+        "rule",
+        "The outcome depends on which nodes are picked, and these profiles let kube-scheduler reuse a ranking: {}.",
+        "scoring",
+    ),
     "other-scheduler": CaveatKind(
         "rule",
         "The outcome depends on which nodes are picked, and the input does not show how they are scored by {}.",
@@ -491,6 +505,67 @@ CAVEAT_KINDS: dict[str, CaveatKind] = {
     "karmada-objects": CaveatKind("demand", "These may change or move what Karmada propagates, and were not read: {}."),
 }
 """Every caveat that podfit can give, by its id. docs/inputs.md lists them for users."""
+DEFAULT_KINDS: dict[str, CaveatKind] = {
+    "scheduler-profile": CaveatKind(
+        "rule",
+        "The outcome depends on which nodes are picked, and kube-scheduler is taken to have its default profile. "
+        "If it has another, add {}.",
+        "scoring",
+    ),
+    "kubernetes-version": CaveatKind(
+        "rule",
+        "The outcome depends on which nodes are picked, and the control plane is taken to run {}, like the newest "
+        "kubelet. Later releases score nodes differently; take a snapshot, or give --kubernetes-version.",
+        "scoring",
+    ),
+    "newer-release": CaveatKind(
+        "rule",
+        "The cluster is taken to schedule as Kubernetes {}, the newest release that this podfit knows.",
+        "scheduling",
+    ),
+    "topology-manager": CaveatKind(
+        "rule",
+        "The kubelets are taken not to insist that a pod's cores and devices are on one NUMA node. "
+        "If they do, add their NodeResourceTopologies.",
+        "aligning",
+    ),
+    "pod-security-level": CaveatKind(
+        "rule",
+        "The API server is taken to have no default Pod Security level. If it has one, add its "
+        "AdmissionConfiguration, as that may refuse {}.",
+    ),
+    "added-fields": CaveatKind(
+        "rule",
+        "The dump does not record who wrote which field, so what only the live workload has is taken to be removed. "
+        "Take a snapshot, or dump with --show-managed-fields, for {}.",
+    ),
+    "dropped-fields": CaveatKind(
+        "demand",
+        "What only the live resource has is taken for the server's default. If the release removes a field, "
+        "state it at its default value, in {}.",
+    ),
+    "operator-flags": CaveatKind(
+        "demand",
+        "The operator is taken to give `config-reloader` its default size. If its flags set another, "
+        "state that container in {}.",
+    ),
+    "raw-sizes": CaveatKind(
+        "capacity",
+        "The room for pods is worked out by a cloud's formula. For the real figures, give the allocatable of {}.",
+        "adding nodes",
+    ),
+    "zone-ids": CaveatKind(
+        "capacity",
+        "No node's label topology.k8s.aws/zone-id tells a zone's id, so it is taken to sell what every well-stocked "
+        "id sells, at the highest price. Put the zone's name in the catalog in place of its id, for {}.",
+        "adding nodes",
+    ),
+}
+"""The settings that no input may show, and that are taken at their defaults. docs/answers.md lists them for users.
+
+They are made and scoped as caveats are. But nearly every cluster has some, so they are kept apart and forbid nothing.
+The subjects of one for "adding nodes" are node types or zones.
+"""
 EITHER_WAY = (
     "admission-checks",
     "other-scheduler",
@@ -508,6 +583,7 @@ EITHER_WAY = (
     "proxy-size",
     "init-container-size",
     "release-namespace",
+    "scheduler-batching",
     "scheduler-scores",
     "trace-order",
     "trace-times",

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 
 from msgspec.structs import replace
 
-from podfit.encoding.caveat_kinds import CAVEAT_KINDS, EITHER_WAY, MAY_LIFT_A_REFUSAL, Hides, Occasion
+from podfit.encoding.caveat_kinds import CAVEAT_KINDS, DEFAULT_KINDS, EITHER_WAY, MAY_LIFT_A_REFUSAL, Hides, Occasion
 from podfit.encoding.spec import Value
 
 
@@ -36,8 +36,8 @@ def naming(sentence: str, names: Iterable[str]) -> str:
 
 
 def caveat(caveat_id: str, *subjects: str) -> Caveat:
-    """The caveat of one of the `CAVEAT_KINDS`, about those objects or files."""
-    kind = CAVEAT_KINDS[caveat_id]
+    """The caveat of one of the `CAVEAT_KINDS` or `DEFAULT_KINDS`, about those objects or files."""
+    kind = CAVEAT_KINDS.get(caveat_id) or DEFAULT_KINDS[caveat_id]
     return Caveat(caveat_id, kind.hides, kind.sentence.format(listing(subjects)), kind.occasion, subjects)
 
 

@@ -6,7 +6,7 @@ Pods, gangs, claims and budgets are named `namespace/name`. Its parts are in `sp
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
@@ -14,12 +14,13 @@ from msgspec import Struct
 
 from podfit.encoding.arrays import distinct_objects
 from podfit.encoding.caveat_kinds import Occasion
-from podfit.encoding.caveats import Caveat, merged
+from podfit.encoding.caveats import Caveat, caveat, merged
 from podfit.encoding.dra.devices import DeviceSet, HeldDevices
 from podfit.encoding.imposed import Imposed
+from podfit.encoding.node_labels import INSTANCE_TYPE
 from podfit.encoding.profile import KUBELET, Profile
 from podfit.encoding.queues import QueueHold, QueueLimit, Queues, QueueShare, Submission
-from podfit.encoding.spec import WHOLE_DEVICE, Amounts, GpuSystem, Labels, PodSpec, Selector, Taint, Value
+from podfit.encoding.spec import WHOLE_DEVICE, ZONE, Amounts, GpuSystem, Labels, PodSpec, Selector, Taint, Value
 from podfit.encoding.storage import Claim
 from podfit.encoding.topology import Colocation
 from podfit.encoding.versions import CHECKED_MINOR
@@ -320,6 +321,8 @@ class Snapshot:
     """A sentence for each assumption that cannot change a verdict."""
     caveats: tuple[Caveat, ...] = ()
     """Those of the whole cluster. Those of a pod are in its template, and `caveats_for` picks from both."""
+    defaults: tuple[Caveat, ...] = field(default=(), kw_only=True)
+    """The settings that are taken at their defaults, of the `DEFAULT_KINDS`. `defaults_for` picks from them."""
     queued_daemons: frozenset[str] = frozenset()
     """The pending DaemonSet pods that wait their turn in the queue. The others take their nodes before any pod."""
     foreseen: tuple[Pod, ...] = ()
@@ -381,6 +384,36 @@ class Snapshot:
             templates += self.daemon_sets
         found = [*self.caveats, *(each for template in templates for each in template.caveats)]
         return merged(each for each in found if occasions[each.occasion])
+
+    def defaults_for(
+        self,
+        scheduled: Collection[Template],
+        *,
+        scores: bool = False,
+        adds_nodes: bool = False,
+        bought: Collection[Node] = (),
+    ) -> list[Caveat]:
+        """The defaults, one for each id, that bear on an answer. The arguments are as for `caveats_for`.
+
+        `bought` are the new nodes, if the answer depends on no other node type or zone.
+        """
+        if not self.defaults:
+            return []
+        occasions: dict[Occasion, bool] = {
+            "always": True,
+            "scheduling": bool(scheduled),
+            "scoring": scores and bool(scheduled),
+            "aligning": any(each.spec.may_be_aligned for each in scheduled),
+            "adding nodes": adds_nodes,
+        }
+        types_and_zones = {node.labels.get(key) for node in bought for key in (INSTANCE_TYPE, ZONE)}
+        found: list[Caveat] = []
+        for each in self.defaults:
+            if each.occasion == "adding nodes" and bought:
+                found += (caveat(each.id, subject) for subject in each.subjects if subject in types_and_zones)
+            elif occasions[each.occasion]:
+                found.append(each)
+        return merged(found)
 
     def profile(self, scheduler_name: str) -> Profile:
         return next((each for each in self.profiles if each.name == scheduler_name), self.profiles[0])

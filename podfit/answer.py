@@ -1,4 +1,4 @@
-"""The one type of answer: a verdict, figures, tables, caveats and warnings."""
+"""The one type of answer: a verdict, figures, tables, caveats, defaults and warnings."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, final, overload
 import numpy as np
 
 from podfit.claims import Claims, Findings
-from podfit.encoding.caveats import listing
+from podfit.encoding.caveats import listing, merged
 from podfit.output.bindings import bindings
 from podfit.output.export import export
 from podfit.output.markup import for_notebook
@@ -108,6 +108,10 @@ class Answer(Plottable, ABC):
         "`id`, `hides` (demand, rule or capacity), `message`, `assumed`: input that bears on this answer, and that "
         "was not modelled or not supplied. `assume=[id]` accepts one."
     )
+    defaults = Frame(
+        "`id`, `message`: settings that bear on this answer, and that are taken at their defaults since the input "
+        "does not show them. They forbid nothing, and each message says how to state its setting."
+    )
     seconds = Figure[float]("The search's time or, if it was deterministic, its counted work.")
     warnings = Figure[list[str]]("A sentence for each remark that cannot change the verdict.")
 
@@ -116,6 +120,7 @@ class Answer(Plottable, ABC):
 
     def __init__(self, findings: Findings) -> None:
         self._claims = Claims(findings.scopes, findings.assumed, findings.shown)
+        self._defaults = merged(each for scope in findings.scopes for each in scope.defaults())
         self._shown = findings.shown
         self._validators = dict.fromkeys(name for scope in findings.scopes for name in scope.validators_to_pass())
         self._proved_best = bool(self._claims.bound(findings.optimal))
@@ -130,14 +135,15 @@ class Answer(Plottable, ABC):
 
     @property
     def tables(self) -> dict[str, Table]:
-        """Every table by name, as plain columns. `caveats` is the last."""
+        """Every table by name, as plain columns. `caveats` and `defaults` are the last."""
         return self._tables
 
     @tables.setter
     def tables(self, tables: Mapping[str, Table]) -> None:
         rows = [(each.id, each.hides, each.message, each.id in self._claims.assumed) for each in self._claims.caveats]
         schema = {"id": str, "hides": str, "message": str, "assumed": bool}
-        self._tables = {**tables, "caveats": Table.of_rows(schema, rows)}
+        defaults = Table.of_rows({"id": str, "message": str}, [(each.id, each.message) for each in self._defaults])
+        self._tables = {**tables, "caveats": Table.of_rows(schema, rows), "defaults": defaults}
 
     @abstractmethod
     def _say_found(self) -> str:
@@ -219,6 +225,11 @@ class Answer(Plottable, ABC):
             for row in self.tables["caveats"].rows()
         ]
 
+    def defaults_sentence(self) -> str:
+        """One line that names the `defaults`; empty if there are none."""
+        ids = ", ".join(each.id for each in self._defaults)
+        return f"Not shown by the input, and taken at their defaults (see `defaults`): {ids}." if ids else ""
+
     def figures(self) -> dict[str, Any]:
         """All that `to_dict` has apart from the verdict, the tables, the warnings and the time."""
         declared = (each for owner in type(self).__mro__ for each in vars(owner).values() if isinstance(each, Figure))
@@ -249,8 +260,10 @@ class Answer(Plottable, ABC):
         write_report(self, user_path(path), asked)
 
     def describe(self, warnings: bool = True) -> str:
-        """The verdict, the summary and the caveats as text; then the warnings, unless `warnings` is false."""
+        """The verdict, summary, caveats and defaults as text; then the warnings, unless `warnings` is false."""
         remarks = self.caveat_sentences()
+        if defaults := self.defaults_sentence():
+            remarks.append(defaults)
         if warnings:
             remarks += [f"Warning: {each}" for each in self.warnings]
         return as_text(self.verdict, self.summary(), remarks)

@@ -10,7 +10,7 @@ from msgspec import structs
 
 from podfit.encoding.arrays import Ints, distinct_objects
 from podfit.encoding.caveats import Caveat, against_refusal, caveat, forbids_yes, standing_against_no
-from podfit.encoding.model import Refusal, Snapshot, Template, distinct_templates
+from podfit.encoding.model import Node, Refusal, Snapshot, Template, distinct_templates
 from podfit.solver.evidence import are_too_few_for_a_yes
 
 T = TypeVar("T")
@@ -43,6 +43,10 @@ class Scope:
     """The answer wants a node for the snapshot's refused pods too. To any other they are pods that take no room."""
     unread_validators: Sequence[str] = ()
     """As in `Template`, for new objects other than the `scheduled` pods."""
+    bought: Sequence[Node] = ()
+    """The nodes that it adds, if it depends on no other type or zone of the catalog."""
+    met_defaults: Sequence[Caveat] = ()
+    """As `met`, for the settings that are taken at their defaults."""
 
     def caveats(self) -> list[Caveat]:
         """The caveats that touch this part.
@@ -65,6 +69,13 @@ class Scope:
         of_refused = caveats_of_refusals(self.snapshot.refused)
         found += of_refused if self.needs_refused else (structs.replace(each, hides="demand") for each in of_refused)
         return [*found, *self.met]
+
+    def defaults(self) -> list[Caveat]:
+        """The settings that touch this part, and that are taken at their defaults."""
+        found = self.snapshot.defaults_for(
+            self.scheduled, scores=self.scores, adds_nodes=self.adds_nodes, bought=self.bought
+        )
+        return [*found, *self.met_defaults]
 
     def validators_to_pass(self) -> list[str]:
         """The webhooks and rules that may refuse its new objects for a reason that no input shows."""

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import cycle
 
 from msgspec.structs import replace
 
-from podfit.encoding.caveats import caveat, merged
+from podfit.encoding.caveat_kinds import DEFAULT_KINDS
+from podfit.encoding.caveats import Caveat, caveat, merged
 from podfit.encoding.dra.devices import DeviceSet
 from podfit.encoding.model import DisruptionBudget, Node, Pod, Refusal, Snapshot
 from podfit.encoding.new_nodes import NewNodes
@@ -24,6 +25,7 @@ from podfit.scenarios.admission.quota_charges import QuotaCharges
 from podfit.scenarios.admission.quotas import Quotas
 from podfit.scenarios.admission.replacements import Replacements
 from podfit.scenarios.admission.webhook_services import WebhookServices
+from podfit.scenarios.caveats import defaults
 from podfit.scenarios.caveats.devices import DeviceCaveats
 from podfit.scenarios.caveats.gpus import GpuCaveats
 from podfit.scenarios.caveats.pods import PodCaveats
@@ -45,7 +47,7 @@ from podfit.scenarios.settled_nodes import SettledNodes, settle_nodes
 from podfit.scenarios.table_nodes import new_nodes_beside
 from podfit.scenarios.traces.gpu_types import caveats_of_gpu_types
 from podfit.scenarios.traces.splitting import caveats_of_splitting
-from podfit.scenarios.versions import version_of, version_warnings
+from podfit.scenarios.versions import version_of
 from podfit.scenarios.workloads.ownership import Ownership
 from podfit.scenarios.workloads.reconciling import Controller, Member
 from podfit.scenarios.workloads.templates import BuiltTemplate, TemplateBuilder
@@ -167,7 +169,7 @@ class AssembledCluster:
             self.nodes.values(),
             pods,
             SchedulerCaveats(self.profiles, self.observations.server, len(self.nodes)),
-            VersionCaveats(self.version, self.nodes.values(), self.builder.storage),
+            VersionCaveats(self.version, self.nodes.values(), self.builder.storage, self.profiles),
             GpuCaveats(self.nodes.values(), pods, self.held_gpus),
             by_claim,
             by_gang,
@@ -201,6 +203,12 @@ class AssembledCluster:
         """In a simulation, more pods may come to name any claim."""
         return claim_users(self.pods) if self.looks_ahead else {}
 
+    def _defaults(self) -> Iterator[Caveat]:
+        yield from defaults.of_scheduler(self.profiles, self.observations.server, from_snapshot=self.inventory.is_whole)
+        yield from defaults.of_version(self.version)
+        yield from defaults.of_objects(self.inventory)
+        yield from defaults.of_new_pods((built for built, _ in self.pending.values()), self.builder.security)
+
     def _snapshot(self) -> Snapshot:
         warnings = self.warnings
         storage = self.builder.storage
@@ -223,6 +231,7 @@ class AssembledCluster:
         daemon_sets = tuple(pod_caveats.added_to(each) for each in self.daemon_sets.admitted)
         # This one is about pods that were not made, so no pod carries it.
         caveats += [each for template in daemon_sets for each in template.caveats if each.id == "arch-of-daemon-sets"]
+        found = merged([*caveats, *self._defaults()])
         return Snapshot(
             tuple(self.nodes.values()),
             pod_caveats.added_to_pods(self.pods),
@@ -235,8 +244,9 @@ class AssembledCluster:
             selections.services(self.manifests),
             self.budgets,
             self.profiles.all(),
-            (*dict.fromkeys(self.inventory.warnings), *warnings.sentences(), *version_warnings(self.version)),
-            tuple(merged(caveats)),
+            (*dict.fromkeys(self.inventory.warnings), *warnings.sentences()),
+            tuple(each for each in found if each.id not in DEFAULT_KINDS),
+            defaults=tuple(each for each in found if each.id in DEFAULT_KINDS),
             minor_version=self.version.oldest,
             pod_object_room=self.charges.pod_object_room(),
             needed_webhooks=pod_caveats.webhook_services.needed,

@@ -74,6 +74,7 @@ def add_copies(cluster: Snapshot, original: Original, copies: Sequence[Sequence[
         profiles=alone.profiles,
         warnings=tuple(dict.fromkeys(cluster.warnings + alone.warnings)),
         caveats=cluster.caveats + alone.caveats,
+        defaults=cluster.defaults + alone.defaults,
     )
     return Copied(snapshot, first, len(copies))
 

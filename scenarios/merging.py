@@ -13,6 +13,7 @@ from podfit.scenarios.workloads.field_ownership import (
     MERGED_KINDS,
     by_last_manifest,
     field_ownership,
+    has_unrecorded_fields,
     keep_added_fields,
 )
 from podfit.scenarios.workloads.release_marks import has_sync_option
@@ -153,6 +154,13 @@ def with_added_fields(new: Manifest, old: Manifest) -> Manifest:
     if document == new.as_written():
         return new
     return replace(new, json=msgspec.json.encode(document), written=new.written or new.json)
+
+
+def may_lose_added_fields(new: Manifest, old: Manifest) -> bool:
+    """Whether others may have added a field to the live workload that `with_added_fields` cannot tell, and drops."""
+    if new.identity[:2] not in MERGED_KINDS or new.made or not old.live or has_sync_option(new, "Replace=true"):
+        return False
+    return has_unrecorded_fields(old.document(), new.as_written())
 
 
 def _wins(what: str, source: str, live: bool, old_source: str, old_live: bool) -> bool:

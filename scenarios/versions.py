@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from podfit.encoding.errors import InputError
 from podfit.encoding.node_labels import is_control_plane
-from podfit.encoding.versions import CHECKED_MINOR, NEWEST_MINOR, SCORES_CHANGE_IN_BALANCE
+from podfit.encoding.versions import CHECKED_MINOR
 from podfit.scenarios.inventory import ClusterVersion, Inventory, NodeRecord, Options
 
 _MINOR = re.compile(r"\s*[vV]?1\.([0-9]{1,4})\b")
@@ -53,15 +53,3 @@ def version_of_kubelets(nodes: Iterable[NodeRecord]) -> ClusterVersion | None:
     oldest_kubelet = min(minor for _, minor in minors)
     skew = 3 if oldest_kubelet >= _FIRST_WITH_WIDER_SKEW else 2
     return ClusterVersion(newest_kubelet, max(newest_kubelet, oldest_kubelet + skew))
-
-
-def version_warnings(version: ClusterVersion) -> list[str]:
-    """Says where the scores are those of a release that the control plane may not run."""
-    if version.oldest > NEWEST_MINOR:
-        return [f"Kubernetes 1.{version.oldest} is taken to schedule as 1.{NEWEST_MINOR}, the newest that is known."]
-    if version.may_or_may_not_have(SCORES_CHANGE_IN_BALANCE):
-        return [
-            f"The control plane is taken to run 1.{version.oldest}, like the newest kubelet, but may run "
-            f"1.{SCORES_CHANGE_IN_BALANCE}, which scores nodes differently; give --kubernetes-version."
-        ]
-    return []

@@ -100,6 +100,8 @@ def for_notebook(result: AnswerText) -> str:
     lines = [verdict(result), *summary(result.summary(), _NOTEBOOK_ROWS)]
     if caveats := result.caveat_sentences():
         lines += [_heading("Caveats"), bullets(caveats, len(caveats))]
+    if defaults := result.defaults_sentence():
+        lines.append(f'<p class="aside">{prose(defaults)}</p>')
     if result.warnings:
         lines += [_heading("Warnings"), bullets(result.warnings, _NOTEBOOK_ROWS)]
     offers = {"Tables": list(result.tables), "Plots": result.plots}

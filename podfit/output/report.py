@@ -97,12 +97,13 @@ def page(answer: AnswerText, asked: Mapping[str, object]) -> str:
         body += [markup.verdict(answer), *_caveats(answer)]
     opening = list(takewhile(lambda part: isinstance(part, str), parts))
     body += markup.summary(opening, 0)
-    if answer.warnings:
+    defaults = [f"{row['id']}: {row['message']}" for row in answer.tables["defaults"].rows()]
+    if answer.warnings or defaults:
         body.append('<p>This answer rests on <a href="#assumptions">assumptions</a>.</p>')
     chapters = {
         "Figures": list(_figures(answer, plots)),
         "Tables": [*markup.summary(parts[len(opening) :], _SUMMARY_ROWS), *_details(answer, parts)],
-        "Assumptions": [markup.bullets([*answer.warnings, _ALWAYS], _DETAIL_ROWS)],
+        "Assumptions": [markup.bullets([*defaults, *answer.warnings, _ALWAYS], _DETAIL_ROWS)],
         "What was asked": [markup.table(_settings(answer, asked), _DETAIL_ROWS)],
     }
     for title, lines in chapters.items():
@@ -122,6 +123,8 @@ def _caveats(answer: AnswerText) -> Iterator[str]:
     if caveats := answer.caveat_sentences():
         lead = "<p><strong>Input that was not supplied or not modelled bears on this answer.</strong></p>"
         yield f'<div class="caveats">{lead}{markup.bullets(caveats, len(caveats))}</div>'
+    if defaults := answer.defaults_sentence():
+        yield f'<p class="aside">{markup.prose(defaults)}</p>'
 
 
 def _overview(answer: AnswerText, overview: Overview) -> Iterator[str]:

@@ -254,9 +254,11 @@ class Plan(Answer):
             return False
         caveats = self.prepared.snapshot.caveats_for(pending_templates(self.prepared.snapshot), scores=True)
         scoring = {each.id for each in caveats if each.occasion == "scoring"}
-        if scoring == {"other-scheduler"} and are_interchangeable(pending_templates(self.prepared.snapshot)):
+        if not scoring and not any(each.occasion == "scoring" for each in self.prepared.snapshot.defaults):
             return False
-        return bool(scoring) and not has_ample_room(self.prepared.problem)
+        if scoring <= {"other-scheduler"} and are_interchangeable(pending_templates(self.prepared.snapshot)):
+            return False
+        return not has_ample_room(self.prepared.problem)
 
     def _check_holds(self) -> bool | None:
         exists = self._plan_exists()

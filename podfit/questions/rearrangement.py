@@ -76,8 +76,8 @@ class Rearrangement:
 
     def scope(self, snapshot: Snapshot, *, adds_nodes: bool = False) -> Scope:
         """What a plan that moves pods depends on. `snapshot` is the cluster, without the nodes on offer."""
-        # The search's own snapshot also has the caveats of a catalog.
-        snapshot = replace(snapshot, caveats=self.prepared.snapshot.caveats)
+        # The search's own snapshot also has the caveats and the defaults of a catalog.
+        snapshot = replace(snapshot, caveats=self.prepared.snapshot.caveats, defaults=self.prepared.snapshot.defaults)
         scheduled = pending_templates(snapshot)
         moved = set(self.moves.columns["pod"])
         is_moved = np.array([pod.name in moved for pod in snapshot.pods], bool)

@@ -13,6 +13,7 @@ from podfit.claims import Findings, Scope
 from podfit.encoding.caveat_kinds import MAY_LIFT_A_REFUSAL
 from podfit.encoding.caveats import Caveat, listing
 from podfit.encoding.errors import InputError
+from podfit.encoding.model import Snapshot
 from podfit.output.tables import Section, Table
 from podfit.output.text import counted
 from podfit.questions.shared_parameters import describes_shared_parameters
@@ -101,7 +102,9 @@ def rollout(
                 found = RolloutFixSearch(trials, release, outcome).run(budget)
         seconds = budget.used
     needed = set_up.seconds_for_a_verdict(free_cores(budget)) if outcome.has_too_few_trials else 0
-    answer = Rollout(release, outcome, found, caveats, assumed, seconds, needed if needed > options.time_limit else 0)
+    seconds_needed = needed if needed > options.time_limit else 0
+    defaults = _defaults_of(cluster.snapshot, release, outcome)
+    answer = Rollout(release, outcome, found, caveats, assumed, seconds, seconds_needed, defaults)
     answer.warnings = list(dict.fromkeys([*given.warnings, *release.background.warnings, *answer.warnings]))
     if stuck:
         answer.warnings.append(
@@ -110,6 +113,13 @@ def rollout(
         )
     answer.warnings += stop_warnings(budget)
     return answer
+
+
+def _defaults_of(cluster: Snapshot, release: Release, outcome: RolloutOutcome) -> list[Caveat]:
+    """Those of the cluster that touch the release's pods, and those of its own objects."""
+    templates = [new.pod.template for change in release.changes for new in change.new_pods()]
+    scores = bool(outcome.trials) and not (outcome.is_proved or _refused(release))
+    return [*cluster.defaults_for(templates, scores=scores), *release.background.defaults]
 
 
 def _refused(release: Release) -> list[WorkloadChange]:
@@ -162,6 +172,7 @@ class Rollout(Answer):
         assumed: Collection[str],
         seconds: float,
         seconds_needed: float = 0,
+        defaults: Sequence[Caveat] = (),
     ) -> None:
         """`fixes` is None if none was looked for. `seconds_needed` estimates a time limit that gives enough trials."""
         self._seconds_needed = seconds_needed
@@ -169,7 +180,12 @@ class Rollout(Answer):
         shown = False if self._refused else outcome.finishes
         if self._refused:
             caveats = _against_a_refusal(caveats)
-        scope = Scope(met=caveats, passed_trials=outcome.passes, unread_validators=release.unread_validators)
+        scope = Scope(
+            met=caveats,
+            met_defaults=defaults,
+            passed_trials=outcome.passes,
+            unread_validators=release.unread_validators,
+        )
         super().__init__(Findings(shown=shown, scopes=[scope], assumed=assumed, seconds=seconds))
         self._outcome = outcome
         self._fixes = fixes

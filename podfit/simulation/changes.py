@@ -44,6 +44,7 @@ class EventRunner:
         self.warnings: dict[str, None] = {}
         self.caveats: dict[Caveat, None] = {}
         """Those of the whole cluster, from every batch of objects."""
+        self.defaults: dict[Caveat, None] = {}
         self.events_ahead = 0
         """How many of the scheduled events have yet to happen."""
         self.arrivals_ahead = 0
@@ -206,6 +207,7 @@ class EventRunner:
         encoder = cluster.occupancy.encoder
         self.warnings |= dict.fromkeys(applied.warnings)
         self.caveats |= dict.fromkeys(applied.caveats)
+        self.defaults |= dict.fromkeys(applied.defaults)
         if applied.background and encoder.set_background(applied.background):
             cluster.history.changes += 1
         if applied.background and not cluster.chance:

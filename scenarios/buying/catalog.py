@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from podfit.encoding.caveats import Caveat, listing, merged
+from podfit.encoding.caveats import Caveat, caveat, listing, merged
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Node, NodeType, Snapshot
-from podfit.encoding.node_labels import CAPACITY_TYPE, ON_DEMAND, capacity_type_of
+from podfit.encoding.node_labels import CAPACITY_TYPE, INSTANCE_TYPE, ON_DEMAND, capacity_type_of, well_known
 from podfit.encoding.spec import CPU, MEMORY, PODS, REGION, ZONE
 from podfit.scenarios.caveats.pods import UnreadNodeColumns, UnsizedNodes
 from podfit.scenarios.formats.decoding import located
@@ -42,6 +42,7 @@ class LoadedCatalog(NamedTuple):
     """A code such as `EUR`, or a sign such as `$` if the sheet says no more; None if it is not known."""
     period: Period | None = None
     """What every price is per; None if it is not known. `prices.HOURS_IN` has its length."""
+    defaults: tuple[Caveat, ...] = ()
 
     def priced_like(self, nodes: PriceUnit) -> LoadedCatalog:
         """The catalog with its prices in the unit that a cluster's nodes have theirs in, as far as that is known."""
@@ -59,7 +60,10 @@ class LoadedCatalog(NamedTuple):
         """The snapshot with the catalog's warnings and caveats. A rule of a type matters only once nodes are bought."""
         caveats = [replace(each, occasion="adding nodes") if each.hides == "rule" else each for each in self.caveats]
         return dataclasses.replace(
-            snapshot, warnings=snapshot.warnings + self.warnings, caveats=(*snapshot.caveats, *caveats)
+            snapshot,
+            warnings=snapshot.warnings + self.warnings,
+            caveats=(*snapshot.caveats, *caveats),
+            defaults=snapshot.defaults + self.defaults,
         )
 
 
@@ -82,10 +86,10 @@ def load_catalog(
         raise InputError(f"{sheet.source}: a price list needs its columns of vCPUs and memory; export it with both")
     reader = PriceReader(table, header)
     offers, unit = reader.read(options.price_unit)
-    offers, zone_note = with_zone_names(offers, snapshot.known_nodes, zones)
+    offers, guessed_zones, zone_note = with_zone_names(offers, snapshot.known_nodes, zones)
     if zone_note:
         table.warn(zone_note)
-    machines = _machines(reader, offers, table, snapshot, options, is_published=header.is_published)
+    machines, by_formula = _machines(reader, offers, table, snapshot, options, is_published=header.is_published)
     types = _node_types(offers, machines, is_published=header.is_published)
     for reason, names in reader.left_out.items():
         table.warn(f"some rows were left out, as {reason}: {listing(names)}")
@@ -97,7 +101,11 @@ def load_catalog(
     if not types and isinstance(source, str | os.PathLike):
         raise InputError(f"{sheet.source}: the catalog has no row; did the export that wrote it fail?")
     caveats = findings.caveats + _caveats_of_pods(snapshot, types, findings.unread_node_columns)
-    return LoadedCatalog(tuple(types), tuple(findings.warnings), tuple(merged(caveats)), unit.currency, unit.period)
+    guesses = {"raw-sizes": by_formula, "zone-ids": guessed_zones}
+    defaults = tuple(caveat(default_id, *subjects) for default_id, subjects in guesses.items() if subjects)
+    return LoadedCatalog(
+        tuple(types), tuple(findings.warnings), tuple(merged(caveats)), unit.currency, unit.period, defaults
+    )
 
 
 def _machines(
@@ -108,8 +116,11 @@ def _machines(
     options: CatalogOptions,
     *,
     is_published: bool,
-) -> dict[int, ListedMachine]:
-    """The machines that are offered and can be nodes, by their numbers, with allocatable amounts."""
+) -> tuple[dict[int, ListedMachine], list[str]]:
+    """The machines that are offered and can be nodes, by their numbers, with allocatable amounts.
+
+    The list has the instance types of those whose amounts come from a formula.
+    """
     machines = {}
     for number in sorted({offer.machine for offer in offers}):
         row = reader.machines[number]
@@ -137,7 +148,8 @@ def _machines(
         table.warn(note)
     if uncounted := dict.fromkeys(each.node.name for each in machines.values() if each.has_uncounted_accelerators):
         table.warn(f"accelerators of an unknown make, and parts of a GPU, were not counted, on {listing(uncounted)}")
-    return machines
+    estimated = (each.node for each in machines.values() if each.machine.name in sizes.by_formula)
+    return machines, [well_known(node.labels, INSTANCE_TYPE) or node.name for node in estimated]
 
 
 def _node_types(

@@ -12,13 +12,11 @@ from podfit.encoding.model import Node, Pod, Template
 from podfit.encoding.node_labels import CONTROL_PLANE_KEYS
 from podfit.encoding.node_states import evicting_taints, is_down, seconds_until_evicted
 from podfit.encoding.nodes import CORDON, NodeTable, tolerates
-from podfit.encoding.spec import CPU, GPU, PodSpec
+from podfit.encoding.spec import GPU, PodSpec
 from podfit.scenarios.caveats.unlisted import NUMA_TOPOLOGIES
 from podfit.scenarios.caveats.unstated_facts import UnstatedFacts
 from podfit.scenarios.inventory import Inventory
 from podfit.scenarios.kinds.numa import aligning_nodes
-
-_MILLICORES = 1000
 
 
 class NodeCaveats:
@@ -56,9 +54,9 @@ class NodeCaveats:
         for missing in (each for each in template.caveats if each.id == "runtime-class-missing"):
             if not all(tolerates(spec.tolerations, each) for each in self._pool_taints):
                 yield caveat("runtime-class-tolerations", *missing.subjects)
-        if self._any_may_align and _may_be_aligned(spec):
+        if self._any_may_align and spec.may_be_aligned:
             yield caveat("numa-unlisted")
-        if len(self._aligning) and _may_be_aligned(spec) and (aligning := nodes_open_to(spec, self._aligning)):
+        if len(self._aligning) and spec.may_be_aligned and (aligning := nodes_open_to(spec, self._aligning)):
             yield caveat("numa-alignment", *(node.name for node in aligning))
         if len(self._unknown_devices) and spec.uses_gpus and (unknown := nodes_open_to(spec, self._unknown_devices)):
             yield caveat("gpu-devices-unknown", *(node.name for node in unknown))
@@ -74,10 +72,3 @@ def nodes_open_to(spec: PodSpec, table: NodeTable) -> list[Node]:
 
 def _would_not_last(template: Template, node: Node) -> bool:
     return is_down(node) or seconds_until_evicted(template, evicting_taints(node)) is not None
-
-
-def _may_be_aligned(spec: PodSpec) -> bool:
-    """Whether the pod asks for devices, huge pages, or enough CPU for a container to get a core to itself."""
-    requests = dict(spec.requests)
-    has_devices = any("/" in name or name.startswith("hugepages-") for name in requests)
-    return has_devices or spec.gpu_share is not None or requests.get(CPU, 0) >= _MILLICORES

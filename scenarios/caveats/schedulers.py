@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from podfit.encoding.caveats import Caveat, caveat, listing
 from podfit.encoding.spec import DEFAULT_SCHEDULER, PodSpec
 from podfit.scenarios.admission.server_settings import ServerSettings
-from podfit.scenarios.kinds.api_server import INSTALLED_SCHEDULER_FILE, OWN_SCHEDULER_FILE
+from podfit.scenarios.kinds.api_server import OWN_SCHEDULER_FILE
 from podfit.scenarios.kinds.profiles import Profiles
 
 _ALWAYS_SCORED = 100
@@ -35,17 +35,9 @@ class SchedulerCaveats:
         if scorers:
             yield caveat("scheduler-scores", f"{configured.profile.name} ({listing(scorers)})")
         if name == DEFAULT_SCHEDULER and not self._profiles.states_default:
-            yield from self._of_unseen_profile()
+            if OWN_SCHEDULER_FILE in self._server.signs:
+                yield caveat("scheduler-configuration")
+                yield caveat("other-scheduler", f"{DEFAULT_SCHEDULER} (add the file that its --config names)")
             name = self._server.substitute_scheduler or name
         if self._profiles.lacks_scores_of(name):
             yield caveat("other-scheduler", name)
-
-    def _of_unseen_profile(self) -> Iterator[Caveat]:
-        """For the signs that the default scheduler has a configuration which the input lacks."""
-        server = self._server
-        if OWN_SCHEDULER_FILE in server.signs:
-            yield caveat("scheduler-configuration")
-        if server.provider == "OpenShift":
-            yield caveat("other-scheduler", f"{DEFAULT_SCHEDULER} (add OpenShift's Scheduler object)")
-        elif not server.signs.isdisjoint((OWN_SCHEDULER_FILE, INSTALLED_SCHEDULER_FILE)):
-            yield caveat("other-scheduler", f"{DEFAULT_SCHEDULER} (add the file that its --config names)")

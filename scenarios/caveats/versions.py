@@ -8,7 +8,9 @@ from podfit.encoding.caveats import Caveat, caveat
 from podfit.encoding.model import Node, Template
 from podfit.encoding.nodes import NodeTable
 from podfit.encoding.rules.declared_features import has_features
+from podfit.encoding.spec import PodSpec
 from podfit.encoding.versions import (
+    BATCHES_EQUAL_PODS,
     DEFAULT_FEATURES,
     FILTERS_DECLARED_FEATURES,
     REQUIRES_CSI_DRIVERS,
@@ -16,13 +18,16 @@ from podfit.encoding.versions import (
 )
 from podfit.scenarios.caveats.nodes import nodes_open_to
 from podfit.scenarios.inventory import ClusterVersion
+from podfit.scenarios.kinds.profiles import Profiles
 from podfit.scenarios.kinds.storage import Storage
 
 
 class VersionCaveats:
     """A filter counts if the control plane may have it, and a score if the release that is modelled has it."""
 
-    def __init__(self, version: ClusterVersion, nodes: Collection[Node], storage: Storage) -> None:
+    def __init__(self, version: ClusterVersion, nodes: Collection[Node], storage: Storage, profiles: Profiles) -> None:
+        self._profiles = profiles
+        self._has_soft_taints = any(not taint.is_hard for node in nodes for taint in node.taints)
         self._version = version
         self._nodes = nodes
         self._claims = storage.claims
@@ -33,6 +38,8 @@ class VersionCaveats:
         }
 
     def caveats_of(self, template: Template, subject: str) -> Iterator[Caveat]:
+        if self._version.newest >= BATCHES_EQUAL_PODS and self._batching_may_differ(template.spec):
+            yield caveat("scheduler-batching", self._profiles.of(template.spec.scheduler_name).profile.name)
         if template.spec.required_features:
             yield from self._of_features(template.spec.required_features, subject)
         for claim in filter(None, map(self._claims.get, template.claims)):
@@ -42,6 +49,20 @@ class VersionCaveats:
             wanted = claim.provisioning
             if self._version.oldest >= SCORES_FREE_STORAGE and wanted and (wanted.volumes or wanted.capacities):
                 yield caveat("scheduler-scores", "VolumeBinding (free storage)")
+
+    def _batching_may_differ(self, spec: PodSpec) -> bool:
+        """Whether the ranking of an equal pod may be reused, and may have another node on top than a fresh one.
+
+        Default spreading, which the default profile has, keeps every pod from being batched. A ranking goes stale only
+        in the scores that are scaled by the best feasible node's: those of preferred nodes and of soft taints.
+        """
+        profile = self._profiles.of(spec.scheduler_name).profile
+        spreads = "PodTopologySpread" in dict(profile.weights) or "PodTopologySpread" not in profile.disabled_filters
+        if spreads and profile.default_spread != ():
+            return False
+        if spec.node_name or spec.spread or spec.affinity or spec.anti_affinity or spec.resource_claims:
+            return False
+        return bool(spec.preferred_nodes or profile.added_preferred_nodes or self._has_soft_taints)
 
     def _of_features(self, features: tuple[str, ...], subject: str) -> Iterator[Caveat]:
         if self._version.oldest < FILTERS_DECLARED_FEATURES:

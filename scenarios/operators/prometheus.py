@@ -17,7 +17,9 @@ from podfit.scenarios.operators.objects import OperatorView
 from podfit.scenarios.workloads.controllers import Object
 from podfit.scenarios.workloads.expansion import checked_part_count
 from podfit.scenarios.workloads.pod_sets import claim_template
+from podfit.scenarios.workloads.template_digests import field_at, items_at
 
+_KINDS = (("monitoring.coreos.com", "Prometheus"), ("monitoring.coreos.com", "Alertmanager"))
 _SHARD = "operator.prometheus.io/shard"
 _RELOADER = "config-reloader"
 _RELOADER_RESOURCES = objects.fixed_resources(cpu="10m", memory="50Mi")
@@ -108,6 +110,14 @@ def alertmanager(manifest: Manifest, view: OperatorView) -> Iterator[Document]:
     container = api.Container("alertmanager", spec.image, resources, (*_ports(spec, 9093), *mesh))
     running = view.running.template("StatefulSet", manifest.namespace, name)
     yield _stateful_set(name, spec, _selector("alertmanager", manifest.name), [container], f"{name}-db", running)
+
+
+def has_default_reloader(manifest: Manifest) -> bool:
+    """Whether it is a Prometheus or an Alertmanager that leaves its reloader's size to the operator's flags."""
+    if not manifest.operated or manifest.identity[:2] not in _KINDS:
+        return False
+    containers = items_at(manifest.spec(), "containers")
+    return not any(field_at(each, "name") == _RELOADER and field_at(each, "resources") for each in containers)
 
 
 def _selector(application: str, name: str) -> dict[str, str]:

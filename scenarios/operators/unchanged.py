@@ -56,6 +56,14 @@ def is_repeated(resource: Manifest, owned: Sequence[Manifest]) -> bool:
         return False
 
 
+def may_drop_fields(resource: Manifest) -> bool:
+    """Whether its live namesake has fields that it lacks, and no record tells those from the server's defaults."""
+    live = resource.replaced
+    if live is None or not live.live or _applied_fields(live) or _last_applied_spec(live):
+        return False
+    return not _repeats(resource.spec(), live.spec(), applied=live.spec())
+
+
 def _applied_fields(resource: Manifest) -> Any:
     """The fields of its spec that were applied server-side, as a tree of their names. No default is among them."""
     managers = items_at(resource.document().get("metadata"), "managedFields")

@@ -154,3 +154,5 @@ class AppliedObjects:
     warnings: tuple[str, ...] = ()
     caveats: tuple[Caveat, ...] = ()
     """Those of the whole cluster."""
+    defaults: tuple[Caveat, ...] = ()
+    """Those of these objects and, for the first batch, of the whole cluster."""

@@ -230,6 +230,7 @@ class BatchAssembler:
         pods = list(self._pods(assembler, snapshot, batch, workloads))
         gangs_in_use = {each.pod.template.gang for each in pods}.union(*(each.gangs for each in workloads))
         claims = assembler.builder.storage.claims
+        is_first = assembler is self._first_assembler
         applied = AppliedObjects(
             nodes=[assembler.nodes[name] for name in batch.nodes],
             pods=pods,
@@ -243,6 +244,7 @@ class BatchAssembler:
             karmada=manifests_of(batch, "karmada"),
             warnings=tuple(each for each in snapshot.warnings if not any(text in each for text in _ONLY_FOR_NOW)),
             caveats=steady.caveats if steady else (*snapshot.caveats, *self._changed_devices(batch)),
+            defaults=tuple(each for each in snapshot.defaults if is_first or each.occasion == "always"),
         )
         if changed & {"selecting", "admission"}:
             selecting = self._index.after(batch, "selecting")

@@ -59,6 +59,8 @@ class RawSizes:
         self._sheet_is_raw = any((is_published, formula, self._sheet_cloud, *map(self._runs_smaller, machines)))
         self._cluster_pods = {cloud: self._pod_limit_on(cloud) for cloud in _FORMULA_NAMES}
         self._sources: dict[str, None] = {}
+        self.by_formula: set[str] = set()
+        """The names of the machines that `allocatable` had no node of the cluster for."""
 
     def _runs_smaller(self, machine: Machine) -> bool:
         """Whether the cluster has a node of the type with a little less CPU, as a kubelet's reservation leaves."""
@@ -104,6 +106,7 @@ class RawSizes:
                 room[GPU] = min(gpus)
             return room | {PODS: min(room[PODS], stated_pods or room[PODS])}
         self._sources[_FORMULA_NAMES[cloud]] = None
+        self.by_formula.add(machine.name)
         cluster_pods = self._cluster_pods[cloud]
         if cloud == "aws" and cluster_pods:
             cluster_pods = min(cluster_pods, eks_pods(machine).least)

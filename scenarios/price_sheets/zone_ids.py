@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 from podfit.encoding.model import Node
 from podfit.encoding.node_labels import AWS_ZONE_ID, is_aws_zone_id, region_of_zone, well_known
@@ -11,10 +12,15 @@ from podfit.encoding.spec import ZONE
 from podfit.scenarios.price_sheets.listed_prices import ListedPrice
 
 
-def with_zone_names(
-    offers: Sequence[ListedPrice], nodes: Sequence[Node], zones: Collection[str]
-) -> tuple[list[ListedPrice], str]:
-    """The offers with zone names in place of ids, and a note on what that assumed, which may be empty.
+class NamedOffers(NamedTuple):
+    offers: list[ListedPrice]
+    guessed_zones: tuple[str, ...] = ()
+    """Those whose id is not known."""
+    note: str = ""
+
+
+def with_zone_names(offers: Sequence[ListedPrice], nodes: Sequence[Node], zones: Collection[str]) -> NamedOffers:
+    """The offers with zone names in place of ids.
 
     The nodes' labels match ids to names. An unmatched zone of the nodes or of `zones` may be any unmatched id of its
     region, so it is offered what all of those sell, at the highest of their prices. A zone that sells under half as
@@ -22,11 +28,12 @@ def with_zone_names(
     """
     ids = {zone for zone in {offer.zone for offer in offers} if is_aws_zone_id(zone)}
     if not ids:
-        return list(offers), ""
+        return NamedOffers(list(offers))
     name_of = {node.labels[AWS_ZONE_ID]: well_known(node.labels, ZONE) for node in nodes if AWS_ZONE_ID in node.labels}
     in_use = set(filter(region_of_zone, {*zones, *(well_known(node.labels, ZONE) for node in nodes)}))
     if not in_use:
-        return list(offers), "" if zones else "its zones are ids; give `zones` for the names that nodes will have"
+        note = "" if zones else "its zones are ids; give `zones` for the names that nodes will have"
+        return NamedOffers(list(offers), note=note)
     unmatched: dict[str, list[str]] = defaultdict(list)
     for zone in sorted(in_use - set(name_of.values())):
         unmatched[region_of_zone(zone)].append(zone)
@@ -40,14 +47,10 @@ def with_zone_names(
             result.append(offer._replace(zone=name_of[offer.zone]))
         elif offer.region in unmatched:
             open_offers.append(offer)
-    if not open_offers:
-        return result, ""
     for offer in _sold_everywhere(open_offers):
         result += [offer._replace(zone=zone) for zone in unmatched[offer.region]]
-    return result, (
-        f"its zones are ids, and no node's label {AWS_ZONE_ID} tells which are in use, so each zone is offered only "
-        "what all of them sell, at the highest price"
-    )
+    regions = sorted({offer.region for offer in open_offers})
+    return NamedOffers(result, tuple(zone for region in regions for zone in unmatched[region]))
 
 
 def _sold_everywhere(offers: Sequence[ListedPrice]) -> list[ListedPrice]:

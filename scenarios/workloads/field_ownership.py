@@ -28,6 +28,15 @@ _MERGE_KEYS = {
     "topologySpreadConstraints": "topologyKey",
 }
 """The lists that are merged item by item, with the field that names an item. Any other list is replaced whole."""
+_PLACEMENT_FIELDS = (
+    *("nodeSelector", "tolerations", "affinity", "topologySpreadConstraints", "priorityClassName", "runtimeClassName"),
+    "resources",
+)
+_DEFAULT_ROLLING_UPDATES: dict[str, dict[str, int | str]] = {
+    "strategy": {"maxSurge": "25%", "maxUnavailable": "25%"},
+    "updateStrategy": {"maxSurge": 0, "maxUnavailable": 1, "partition": 0},
+}
+"""What the API server fills in for a Deployment, and for a DaemonSet or a StatefulSet."""
 _FLUX = "kustomize-controller"
 _APPLYING_TOOLS = ("helm", "helm-controller", "argocd-controller", "kubectl", "kubectl-client-side-apply", _FLUX)
 
@@ -73,6 +82,25 @@ def by_last_manifest(applied: Document, stored: Document) -> FieldOwnership:
     present, written = (_tree_of(each.get("spec"), "spec") for each in (stored, applied))
     states_size = _values_along(applied, ("replicas",))[-1] is not None
     return FieldOwnership(_in_sections(_beyond(present, written)), go_with_parent=True, resets_replicas=states_size)
+
+
+def has_unrecorded_fields(live: Document, given: Document) -> bool:
+    """Whether the live workload has a request, a rule or a strategy that the manifest lacks, from an unknown writer."""
+    has_copy = field_ownership(live).go_with_parent
+    if has_copy or (live.get("metadata") or {}).get("managedFields"):
+        return False
+    return any(_bears_on_placement(live, path) for path in by_last_manifest(given, live).added)
+
+
+def _bears_on_placement(live: Document, path: Steps) -> bool:
+    if path[0] in _STRATEGIES:
+        limits = _children(_values_along(live, (path[0], "rollingUpdate"))[-1], "rollingUpdate")
+        defaults = _DEFAULT_ROLLING_UPDATES[path[0]]
+        lacking = (name for name in limits if path == (path[0], "rollingUpdate", name)[: len(path)])
+        return any(limits[name] != defaults.get(name) for name in lacking)
+    is_container = "initContainers" in path[-2:] or "containers" in path[-2:]
+    is_rule = any(step in _PLACEMENT_FIELDS for step in path)
+    return (is_container or is_rule) and bool(_values_along(live, path)[-1])
 
 
 class _Manager(msgspec.Struct, rename="camel"):

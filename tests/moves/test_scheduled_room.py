@@ -122,6 +122,13 @@ def test_a_pod_moves_so_that_preempting_one_of_negative_priority_makes_room():
     assert answer.runbook().preempted == ("default/spare-0",)
 
 
+def test_trials_draw_the_victim_among_equals_so_a_yes_does_not_depend_on_which_started_last():
+    cluster = [build.node("n", cpu=2), *live(*running("spare", ["n", "n"], 1, priority=-1)), build.pod("new", cpu=1)]
+    answers = [make_room(*cluster, by="evicting", seed=seed) for seed in range(8)]
+    assert all(each.proved_yes for each in answers)
+    assert {each.evictions["pod"].item() for each in answers} == {"default/spare-0", "default/spare-1"}
+
+
 def test_a_no_must_hold_with_the_pods_of_negative_priority_gone(monkeypatch):
     monkeypatch.setattr(kube.ScheduledRoomSearch, "_better_steps", lambda *_: [])
     assert make_room(*cluster_with_placeholder(cpu_of_m=2)).fits is None

@@ -20,7 +20,18 @@ from tests.builders import HOST, ZONE
 from tests.moves.helpers import running
 from tests.questions.asking import CATALOG, QUESTIONS, SEARCHES, WORKER
 
-COMMON_KEYS = {"verdict", "conclusion", "value", "bound", "status", "kube_scheduler", "caveats", "seconds", "warnings"}
+COMMON_KEYS = {
+    "verdict",
+    "conclusion",
+    "value",
+    "bound",
+    "status",
+    "kube_scheduler",
+    "caveats",
+    "defaults",
+    "seconds",
+    "warnings",
+}
 DEVICE_CLAIM = {"resourceClaims": [{"name": "gpu"}]}
 NODES = build.nodes("n", 3, gpu=1)
 SMALL_THEN_LARGE = [build.deployment("small", 2, cpu=1), build.deployment("large", 1, cpu=4)]

@@ -90,7 +90,7 @@ OPTED_OUT = live(b.namespace("storage", **{"pod-security.kubernetes.io/enforce":
         ([real_node(), OPTED_OUT, *elsewhere("shop")], {}, False),
         ([real_node(), OPTED_OUT, server()], PRIVILEGED, False),
         ([real_node({"cloud.google.com/gke-nodepool": "a"}), OPTED_OUT], PRIVILEGED, False),
-        ([real_node(), *elsewhere("shop", **HARDENED)], {}, True),
+        ([real_node(), *elsewhere("shop", **HARDENED)], {}, False),
         ([real_node(), *elsewhere("shop")], PRIVILEGED, False),
         ([real_node(), server()], PRIVILEGED, False),
         ([real_node(), server(TALOS)], PRIVILEGED, True),

@@ -43,24 +43,25 @@ def of_aks(configuration):
         ([real_node(), scheduler(OWN_FILE)], {"scheduler-configuration", "other-scheduler"}),
         ([real_node(), scheduler("--config", "/own.yaml")], {"scheduler-configuration", "other-scheduler"}),
         ([real_node(), scheduler(OWN_FILE, volumes=[{"name": "own", "configMap": {"name": "own"}}])], set()),
-        ([real_node(), scheduler(OF_TALOS)], {"other-scheduler"}),
+        ([real_node(), scheduler(OF_TALOS)], set()),
         ([real_node(annotations=started_with("k3s", "--kube-scheduler-arg", "bind-address=0.0.0.0"))], set()),
         (
             [real_node(annotations=started_with("rke2", "--kube-scheduler-arg", "config=/own.yaml"))],
             {"scheduler-configuration", "other-scheduler"},
         ),
-        ([real_node(OPENSHIFT)], {"other-scheduler"}),
+        ([real_node(OPENSHIFT)], set()),
         ([real_node(), *running("web", 1, schedulerName="gke.io/optimize-utilization-scheduler")], {"other-scheduler"}),
     ],
 )
 def test_a_sign_of_another_profile_is_a_caveat_until_the_profile_is_given(cluster_of, objects, found):
     cluster = cluster_of(*objects).add(b.pod("new", cpu=1))
-    assert caveats(cluster, scores=True).keys() - {"pod-security-default"} == found
-    assert caveats(cluster.add(PACKING), scores=True).keys() <= {"pod-security-default"}
+    assert caveats(cluster, scores=True).keys() == found
+    assert not caveats(cluster.add(PACKING), scores=True)
 
 
 def test_unseen_scores_leave_a_verdict_that_no_choice_of_nodes_changes(cluster_of):
-    cluster = cluster_of(real_node(), scheduler(OF_TALOS)).add_nodes(b.node("m", cpu=8))
+    packed = running("web", 1, schedulerName="gke.io/optimize-utilization-scheduler")
+    cluster = cluster_of(real_node(), *packed).add_nodes(b.node("m", cpu=8))
     assert place(cluster.add(b.pods("small", 2, 1))).conclusion is True
     assert place(cluster.add(b.pod("huge", cpu=9))).conclusion is False
     assert place(cluster.add(b.pods("small", 2, 2), b.pod("large", cpu=7))).conclusion is None
@@ -88,7 +89,7 @@ def test_a_platform_s_own_object_gives_the_profile(tmp_path, served, given, stra
 def test_a_release_is_judged_with_that_object_too(cluster_of):
     cluster = cluster_of(real_node(OPENSHIFT)).add_nodes(b.node("m", cpu=8))
     release = [b.deployment("small", 2, cpu=2), b.deployment("large", 1, cpu=7)]
-    assert "other-scheduler" in b.caveat_ids(roll(cluster, release))
+    assert "scheduler-profile" in roll(cluster, release).defaults["id"]
     assert roll(cluster.add(of_openshift("HighNodeUtilization")), release).finishes is True
 
 

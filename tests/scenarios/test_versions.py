@@ -10,7 +10,7 @@ from podfit import InputError, load
 from podfit.scenarios.formats.excerpts import RESOURCES, excerpt
 from tests import builders as b
 from tests.builders import live, with_spec
-from tests.scenarios.helpers import caveats, requests_of, saved, warned
+from tests.scenarios.helpers import caveats, requests_of, saved
 
 BALANCE = "NodeResourcesBalancedAllocation"
 RESTARTS = "RestartAllContainersOnContainerExits"
@@ -34,7 +34,7 @@ def nodes_of(answer):
     ("kubelets", "server", "option", "minor", "is_in_doubt"),
     [
         ([""], None, None, 34, False),
-        (["v1.35.2", "v1.36.1+k3s1"], None, None, 36, False),
+        (["v1.35.2", "v1.36.1+k3s1"], None, None, 36, True),
         (["v1.34.1"], None, None, 34, True),
         (["v1.32.1"], None, None, 32, False),
         (["v1.34.1"], "v1.36.0-gke.1", None, 36, False),
@@ -45,7 +45,8 @@ def nodes_of(answer):
 def test_the_option_comes_before_the_server_and_that_before_the_kubelets(kubelets, server, option, minor, is_in_doubt):
     dump = b.as_list(kubelet(f"n{i}", each) for i, each in enumerate(kubelets)) | {"podfit/server-version": server}
     cluster = load(dump, kubernetes_version=option)
-    assert (cluster.snapshot.minor_version, warned(cluster, "--kubernetes-version")) == (minor, is_in_doubt)
+    defaults = [each.id for each in cluster.snapshot.defaults]
+    assert (cluster.snapshot.minor_version, "kubernetes-version" in defaults) == (minor, is_in_doubt)
     assert cluster.new_fleet().snapshot.minor_version == minor
 
 
@@ -56,7 +57,8 @@ def test_what_is_no_version_is_refused(version):
 
 
 def test_a_release_that_is_not_known_is_said():
-    assert warned(load(b.node("n"), kubernetes_version="1.38"), "as 1.37")
+    (default,) = load(b.node("n"), kubernetes_version="1.38").snapshot.defaults
+    assert "as Kubernetes 1.37" in default.message
 
 
 def uneven_and_even():

@@ -139,7 +139,7 @@ class Consolidation(RunbookAnswer):
         scope = plan.rearrangement.scope(cluster.snapshot, adds_nodes=bool(plan.added))
         rests_on_trials = bool(plan.trials) or None in (plan.obstacles or ())
         scope = replace(scope, scores=rests_on_trials, evicts=scope.evicts or bool(plan.disposed_of))
-        scope = replace(scope, passed_trials=plan.trials or 0)
+        scope = replace(scope, passed_trials=plan.trials or 0, bought=[node for node, _ in plan.added])
         scopes = [scope, *risks.outage_scope(cluster.snapshot)] if found.survive else [scope]
         findings = Findings(
             shown=self._check_holds(),

@@ -91,14 +91,20 @@ def _evidence(found: DrainFindings) -> Iterator[str]:
             f"that a yes needs: {counted(held_so_far, 'case')}. A longer time limit gives more."
         )
     survived = [case for case in cases if case.survives]
-    by_trials = [case.trials for case in survived if survival.rests_on_trials(case.name)]
-    drawn = sum(case.loss.depends_on_draw for case in survived if not survival.rests_on_trials(case.name))
-    if proved := len(survived) - len(by_trials) - drawn:
+    by_trials = [case.trials for case in survived if not case.loss.certain]
+    by_proof = [case for case in survived if not survival.rests_on_trials(case.name)]
+    drawn = sum(case.loss.depends_on_draw for case in by_proof)
+    if proved := len(by_proof) - drawn:
         yield f"In {counted(proved, 'case')} the yes is proved for any arrival order and any choice of nodes."
     if drawn:
         yield (
             f"In {counted(drawn, 'case')} the yes needs the scheduler to find placeholders to preempt. "
             f"The odds that such a case fails are proved to be below 1 in {round(1 / NEGLIGIBLE_CHANCE):,}."
+        )
+    if proved_first := len(survived) - len(by_proof) - len(by_trials):
+        yield (
+            f"In {counted(proved_first, 'case')} the yes is proved for the first layout of the pending pods, "
+            "and held in the trials of the others."
         )
     if by_trials:
         least = min(by_trials)

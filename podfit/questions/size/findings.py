@@ -150,6 +150,7 @@ class FleetFindings:
             met=self.volumes.caveats(),
             removes_pods=bool(self.survive),
             needs_refused=True,
+            bought=self.new_nodes if self.places_all else (),
             passed_trials=evidence.trials if evidence and self.holds else 0,
         )
 

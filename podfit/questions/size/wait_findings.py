@@ -143,6 +143,7 @@ class WaitFindings:
             without_caveats(each, _OF_REPLAYS) if self.closest else each for each in pending_templates(snapshot)
         ]
         scope = Scope(snapshot, scheduled, adds_nodes=bool(self.fleet.nodes) or not self.chosen, needs_refused=True)
+        scope = replace(scope, bought=snapshot.nodes[len(self._snapshot.nodes) :])
         known = {each.id for each in scope.caveats()}
         met = [each for each in self._caveats_of_replays() if each.id not in known]
         return Findings(

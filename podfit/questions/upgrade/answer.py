@@ -216,8 +216,16 @@ class Upgrade(RunbookAnswer):
         if self._plan and self._outcome.running.placed and self._plan.layouts < LEAST_TRIALS:
             met.append(caveat("few-layouts"))
         trials = self._plan.trials if self._plan else 0
+        bought = snapshot.nodes[len(self.cluster.snapshot.nodes) :]
         return Scope(
-            snapshot, templates, evicts=True, adds_nodes=True, scores=trials > 0, met=met, passed_trials=trials
+            snapshot,
+            templates,
+            evicts=True,
+            adds_nodes=True,
+            scores=trials > 0,
+            met=met,
+            passed_trials=trials,
+            bought=bought,
         )
 
     def _blocker_rows(self, cures: Sequence[UpgradeCure]) -> Iterator[tuple[Any, ...]]:

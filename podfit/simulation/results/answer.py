@@ -20,7 +20,7 @@ from podfit.output.waits import final_waits, wait_figures
 from podfit.scenarios.formats.decoding import Document
 from podfit.simulation.control_plane import ControlPlane
 from podfit.simulation.nodes import pods_down_with_nodes
-from podfit.simulation.results.caveats import OF_WAITS_ALONE, caveats_of_run, foresight_warnings
+from podfit.simulation.results.caveats import OF_WAITS_ALONE, caveats_of_run, defaults_of_run, foresight_warnings
 from podfit.simulation.results.reports import history_tables
 from podfit.simulation.results.statuses import ObjectsNow
 from podfit.solver.sequential.kube_placer import KEEP_TOGETHER
@@ -159,7 +159,7 @@ class Simulation(Answer):
         findings = Findings(
             shown=shown,
             assumed=assumed,
-            scopes=[Scope(met=bearing, unread_validators=list(validators))],
+            scopes=[Scope(met=bearing, met_defaults=defaults_of_run(plane), unread_validators=list(validators))],
             seconds=sum(each.scheduler.placing.work.used for each in (plane, *plane.members.values())),
         )
         super().__init__(findings)

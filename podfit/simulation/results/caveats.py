@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from podfit.encoding.arrays import distinct_objects
 from podfit.encoding.caveats import Caveat, merged
-from podfit.encoding.model import Snapshot
+from podfit.encoding.model import Snapshot, Template
 from podfit.encoding.queues import QUEUE_GUARANTEE
 from podfit.output.text import counted
 from podfit.simulation.control_plane import ControlPlane
@@ -27,6 +28,7 @@ def caveats_of_run(plane: ControlPlane, *, judges_workloads: bool) -> list[Cavea
     scheduled = [pod.source for pod in cluster.runs if pod.attempts or pod.waiting]
     known = [*plane.runner.caveats]
     known += plane.runner.store.caveats_of([pod.source for pod in cluster.runs], scheduled + refused)
+    known = [each for each in known if each.id != "scheduler-batching"]  # A simulation batches pods itself.
     if cluster.kueue.admission:
         known = [each for each in known if each.id not in UNDECIDED]
     if cluster.volcano.queues and not cluster.volcano.rules.has_other_queue_order:
@@ -34,9 +36,7 @@ def caveats_of_run(plane: ControlPlane, *, judges_workloads: bool) -> list[Cavea
     known += (*cluster.kueue.caveats(), *cluster.limits.caveats(), *caveats_of_sharing(cluster, is_over=is_over))
     known += cluster.admission.caveats(cluster.pods)
     known += caveats_of_webhooks(cluster, list(plane.runner.store.manifests()))
-    templates = distinct_objects(new.pod.template for new in scheduled)
-    if all(each.duration is not None for each in templates) or are_interchangeable(templates):
-        # Pods that end leave their room to the next, so the choice of nodes changes only how long they wait.
+    if not _choice_may_matter(distinct_objects(new.pod.template for new in scheduled)):
         known = [each for each in known if each.id != "other-scheduler"]
     has_workloads = cluster.runs or refused or cluster.controllers.workloads or plane.federation.bindings
     found = Snapshot(caveats=tuple(known)).caveats_for(
@@ -51,6 +51,23 @@ def caveats_of_run(plane: ControlPlane, *, judges_workloads: bool) -> list[Cavea
     for member in plane.members.values():
         found += caveats_of_run(member, judges_workloads=False)
     return merged(found)
+
+
+def defaults_of_run(plane: ControlPlane) -> list[Caveat]:
+    """The settings that are taken at their defaults, in this cluster and in its members."""
+    found = []
+    if plane.runner.defaults:
+        scheduled = distinct_objects(pod.template for pod in plane.cluster.runs if pod.attempts or pod.waiting)
+        snapshot = Snapshot(defaults=tuple(plane.runner.defaults))
+        found += snapshot.defaults_for(scheduled, scores=_choice_may_matter(scheduled))
+    for member in plane.members.values():
+        found += defaults_of_run(member)
+    return found
+
+
+def _choice_may_matter(templates: Sequence[Template]) -> bool:
+    """Pods that end leave their room to the next, so for them the choice of nodes changes only how long they wait."""
+    return not (all(each.duration is not None for each in templates) or are_interchangeable(templates))
 
 
 def foresight_warnings(plane: ControlPlane) -> list[str]:

@@ -17,6 +17,7 @@ from podfit.scenarios.inventory import Manifest
 from podfit.scenarios.kinds import api
 from podfit.scenarios.kinds.known import ADMISSION_CONFIGURATIONS
 
+_LEVELS = ("baseline", "restricted")
 _STARTS_OF_EXEMPT = ("kube-", "cattle-", "fleet-", "calico-", "rancher-", "openshift", "cert-manager", "ingress-nginx")
 _ENDS_OF_EXEMPT = ("-system", "-operator", "security-scan")
 """The starts and ends of the names of namespaces that the configurations of Talos, RKE2 and Rancher exempt."""
@@ -57,7 +58,8 @@ class NamespaceSecurity:
         self._namespaces = namespaces
         self._observations = observations
         self._server = observations.server
-        self._possible: dict[str, SecurityStandard | None] = {}
+        self._is_broken_anywhere: dict[SecurityStandard, bool] = {}
+        self._is_broken_in: dict[tuple[SecurityStandard, str], bool] = {}
 
     def standard_of(self, namespace: str) -> SecurityStandard | None:
         """The standard in a namespace's label, or else the default if the input has the server's configuration."""
@@ -75,27 +77,33 @@ class NamespaceSecurity:
 
     def _possible_default(self, namespace: str) -> SecurityStandard | None:
         """The strictest default that the server may have, of those that no running pod disproves."""
-        if self._stated or not self._server.has_pod_security or not self._possible_levels:
+        if not self._possible_levels or not self._follows_unknown_default(namespace):
             return None
-        if namespace not in self._possible:
-            is_open = not self._is_labelled(namespace) and namespace != "kube-system"
-            levels = self._possible_levels if is_open else ()
-            standards = (SecurityStandard(level, LATEST) for level in reversed(levels))
-            self._possible[namespace] = next(
-                (each for each in standards if not self._is_disproved(each, namespace)), None
-            )
-        return self._possible[namespace]
+        standards = (SecurityStandard(level, LATEST) for level in reversed(self._possible_levels))
+        return next((each for each in standards if not self._is_disproved(each, namespace)), None)
+
+    def may_break_hidden_default(self, namespace: str, spec: api.PodSpec) -> bool:
+        """Whether a default level of which there is no sign, and which no running pod disproves, would refuse a pod."""
+        if not self._server.hides_default_level or self._possible_levels:
+            return False
+        if not self._follows_unknown_default(namespace):
+            return False
+        standards = (SecurityStandard(level, LATEST) for level in _LEVELS)
+        return any(_breaks(spec, each) and not self._is_disproved(each, namespace) for each in standards)
+
+    def _follows_unknown_default(self, namespace: str) -> bool:
+        if self._stated or not self._server.has_pod_security:
+            return False
+        return not self._is_labelled(namespace) and namespace != "kube-system"
 
     @cached_property
     def _possible_levels(self) -> tuple[str, ...]:
         """The default levels of which there is a sign, the loosest first."""
         if not self._server.hides_default_level:
             return self._server.possible_default_levels
-        # This label changes nothing unless the default is stricter.
-        if "privileged" in self._server.labelled_levels.values():
-            return ("baseline", "restricted")
-        # Few pods meet this standard unless they have to, and one that does not disproves it.
-        return ("restricted",) if any(map(self._observations.pods_in, self._ordinary_namespaces)) else ()
+        # This label changes nothing unless the default is stricter. Add-ons such as Flannel ship it on any cluster.
+        opted_out = (name for name, level in self._server.labelled_levels.items() if level == "privileged")
+        return () if all(map(_is_often_exempt, opted_out)) else _LEVELS
 
     @cached_property
     def _ordinary_namespaces(self) -> list[str]:
@@ -128,10 +136,21 @@ class NamespaceSecurity:
 
     def _is_disproved(self, standard: SecurityStandard, namespace: str) -> bool:
         """Whether a running pod breaks it in that namespace, or in another that has no label and is seldom exempt."""
-        names = [namespace, *self._ordinary_namespaces]
-        specs = (pod.spec for name in names for pod in self._observations.pods_in(name))
-        plain = (each for each in specs if each.runtime_class_name in ("", *PLAIN_RUNTIMES))
-        return any(standard.forbidden(each, {}) or standard.missing(each) for each in plain)
+        if standard not in self._is_broken_anywhere:
+            broken = (self._runs_pod_that_breaks(standard, name) for name in self._ordinary_namespaces)
+            self._is_broken_anywhere[standard] = any(broken)
+        return self._is_broken_anywhere[standard] or self._runs_pod_that_breaks(standard, namespace)
+
+    def _runs_pod_that_breaks(self, standard: SecurityStandard, namespace: str) -> bool:
+        if (standard, namespace) not in self._is_broken_in:
+            specs = (pod.spec for pod in self._observations.pods_in(namespace))
+            plain = (each for each in specs if each.runtime_class_name in ("", *PLAIN_RUNTIMES))
+            self._is_broken_in[standard, namespace] = any(_breaks(each, standard) for each in plain)
+        return self._is_broken_in[standard, namespace]
+
+
+def _breaks(spec: api.PodSpec, standard: SecurityStandard) -> bool:
+    return bool(standard.forbidden(spec, {}) or standard.missing(spec))
 
 
 def _beyond_default_constraint(spec: api.PodSpec) -> set[str]:

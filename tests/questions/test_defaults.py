@@ -1,0 +1,205 @@
+"""The settings that no input shows: an answer names those that touch it, and they forbid nothing."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+import podfit
+from podfit import load, place
+from podfit.encoding.caveat_kinds import CAVEAT_KINDS, DEFAULT_KINDS
+from podfit.encoding.node_labels import AWS_ZONE_ID
+from tests import builders as b
+from tests.builders import ZONE, live
+from tests.releases.helpers import roll, rolling, running
+from tests.scenarios.helpers import dumped, saved
+from tests.scenarios.test_operators import RABBITS, applied_server_side, rabbit
+from tests.scenarios.test_price_sheets import IDS
+from tests.scenarios.test_server_settings import HARDENED, PRIVILEGED, configuration, elsewhere, server, started_with
+from tests.scenarios.test_unseen_schedulers import OF_TALOS, OPENSHIFT, PACKING, scheduler
+
+EKS = {"eks.amazonaws.com/nodegroup": "a"}
+GKE = {"cloud.google.com/gke-nodepool": "a"}
+AKS = {"kubernetes.azure.com/cluster": "a"}
+ORDER_MATTERS = [b.deployment("large", 1, cpu="900m"), b.deployment("small", 2, cpu="700m")]
+"""On two nodes of 1500m they fit in this order, and no proof covers every order and choice of nodes."""
+SMALL = b.deployment("web", 1, cpu="100m")
+
+
+def real(*objects, labels=None, annotations=None, kubelet="v1.34.3", cpu="1500m", **options):
+    """The dump of a cluster with the nodes `m` and `n`."""
+    nodes = [live(b.node(name, cpu=cpu, labels=labels), nodeInfo={"kubeletVersion": kubelet}) for name in "mn"]
+    nodes = [b.with_metadata(each, annotations=annotations or {}) for each in nodes]
+    system = b.deployment("dns", 1, cpu=0)
+    system["metadata"]["namespace"] = "kube-system"
+    return load(nodes, dumped(system), *objects, **options)
+
+
+def defaults(answer):
+    return {row["id"]: row["message"] for row in answer.tables["defaults"].rows()}
+
+
+def test_the_manual_lists_every_default():
+    manual = (Path(__file__).parents[2] / "docs/answers.md").read_text()
+    section = manual.partition("\n## Defaults\n")[2].partition("\n## ")[0]
+    assert re.findall(r"^\| `([a-z-]+)` \|", section, re.MULTILINE) == ["id", *DEFAULT_KINDS]
+    assert CAVEAT_KINDS.keys().isdisjoint(DEFAULT_KINDS)
+
+
+@pytest.mark.parametrize(
+    ("objects", "options", "found"),
+    [
+        pytest.param([server(), scheduler()], {"kubernetes_version": "1.34"}, set(), id="kubeadm"),
+        pytest.param([], {"annotations": started_with("k3s"), "kubernetes_version": "1.34"}, set(), id="K3s"),
+        pytest.param([server(), scheduler(OF_TALOS)], {"kubelet": "v1.32.1"}, {"scheduler-profile"}, id="Talos"),
+        pytest.param([], {"labels": OPENSHIFT, "kubelet": "v1.32.1"}, {"scheduler-profile"}, id="OpenShift"),
+        pytest.param([], {"labels": EKS}, {"scheduler-profile", "kubernetes-version"}, id="EKS"),
+        pytest.param([], {"labels": AKS}, {"scheduler-profile", "kubernetes-version"}, id="AKS"),
+        pytest.param([], {"labels": GKE}, {"kubernetes-version"}, id="GKE"),
+        pytest.param([], {"labels": GKE, "kubelet": "v1.38.0"}, {"newer-release"}, id="1.38"),
+    ],
+)
+def test_an_everyday_cluster_gets_a_verdict_and_names_what_it_rests_on(objects, options, found):
+    cluster = real(*objects, **options)
+    for answer in (place(cluster.add(ORDER_MATTERS)), podfit.simulate(cluster.add(ORDER_MATTERS))):
+        assert (answer.conclusion, b.caveat_ids(answer), set(defaults(answer))) == (True, set(), found)
+    released = roll(cluster, ORDER_MATTERS)
+    assert set(defaults(released)) == found
+    assert b.caveat_ids(released) <= {"few-trials"}
+
+
+def test_scores_are_named_only_where_the_verdict_rests_on_them():
+    assert not defaults(place(real(SMALL, labels=EKS)))
+    assert not defaults(place(real(ORDER_MATTERS, labels=EKS), policy="optimal"))
+    assert not defaults(podfit.drain(real(dumped(SMALL), labels=EKS), node="n"))
+    assert not defaults(place(real(ORDER_MATTERS, PACKING, labels=EKS, kubernetes_version="1.34")))
+    assert not defaults(place(load(b.nodes("n", 2, cpu="1500m"), ORDER_MATTERS)))
+
+
+def test_every_form_of_an_answer_has_one_line_on_them_and_only_if_there_are_any(tmp_path):
+    answer = place(real(ORDER_MATTERS, labels=EKS))
+    (line,) = (each for each in answer.describe(warnings=False).splitlines() if "scheduler-profile" in each)
+    assert "kubernetes-version" in line
+    assert "default" not in answer.verdict
+    assert json.loads(json.dumps(answer.to_dict()))["defaults"][0].keys() == {"id", "message"}
+    assert "taken at their defaults" in answer._repr_html_()
+    answer.report(tmp_path / "page.html")
+    assert "add its KubeSchedulerConfiguration" in (tmp_path / "page.html").read_text()
+    plain = place(real(SMALL, labels=EKS))
+    assert "taken at their defaults" not in plain.describe() + plain._repr_html_()
+
+
+def test_the_topology_manager_is_named_for_a_pod_that_it_would_align():
+    whole_core = b.deployment("db", 1, cpu=1)
+    stated = [b.resource("topology.node.k8s.io/v1alpha2", "NodeResourceTopology", name) for name in "mn"]
+    assert set(defaults(place(real(whole_core, labels=GKE)))) == {"topology-manager"}
+    assert not defaults(place(real(whole_core, stated, labels=GKE)))
+    assert not defaults(place(real(dumped(whole_core), SMALL, labels=GKE)))
+
+
+OF_FLANNEL = live(b.namespace("kube-flannel", **{"pod-security.kubernetes.io/enforce": "privileged"}))
+
+
+@pytest.mark.parametrize(
+    ("objects", "fields", "is_named"),
+    [
+        ([], {}, True),
+        ([], HARDENED, False),
+        ([OF_FLANNEL], {}, True),
+        (elsewhere("argocd", **HARDENED), {}, True),
+        (elsewhere("shop"), {}, False),
+        (elsewhere("shop"), PRIVILEGED, True),
+        (elsewhere("shop", **PRIVILEGED), PRIVILEGED, False),
+        ([server()], PRIVILEGED, False),
+        ([configuration("privileged")], PRIVILEGED, False),
+    ],
+)
+def test_a_default_level_of_pod_security_is_named_for_a_pod_that_it_could_refuse(objects, fields, is_named):
+    new = b.deployment("new", 1, cpu="100m")
+    new["spec"]["template"]["spec"]["containers"][0] |= fields
+    cluster = real(objects, cpu=8)
+    for answer in (place(cluster.add(new)), roll(cluster, [new])):
+        assert (answer.conclusion, "pod-security-level" in defaults(answer)) == (True, is_named)
+
+
+PATCHED = b.deployment("web", 1, cpu="100m", nodeSelector={b.HOST: "n"})
+APPLIED = {"kubectl.kubernetes.io/last-applied-configuration": json.dumps(PATCHED)}
+
+
+@pytest.mark.parametrize(
+    ("before", "is_named"),
+    [
+        (SMALL, False),
+        (b.deployment("web", 1, cpu="100m", dnsPolicy="ClusterFirst"), False),
+        (rolling(SMALL, maxSurge="25%", maxUnavailable="25%"), False),
+        (rolling(SMALL, maxSurge=0, maxUnavailable=1), True),
+        (PATCHED, True),
+        (b.with_metadata(PATCHED, annotations=APPLIED), False),
+    ],
+)
+def test_fields_that_others_may_have_added_are_named_if_the_dump_has_no_record(before, is_named):
+    cluster = real(running(before, ["n"]), labels=GKE)
+    release = b.deployment("web", 1, cpu="200m")
+    for answer in (place(cluster.add(release)), roll(cluster, [release])):
+        assert ("added-fields" in defaults(answer)) is is_named
+
+
+@pytest.mark.parametrize(
+    ("before", "is_named"),
+    [(rabbit(), False), (rabbit(tier="large"), True), (applied_server_side(rabbit(tier="large"), "replicas"), False)],
+)
+def test_a_field_that_only_the_live_resource_has_is_named_if_nothing_records_its_writer(before, is_named):
+    cluster = load(b.node("n", cpu=64), RABBITS, live(before))
+    for answer in (place(cluster.add(rabbit())), roll(cluster, [rabbit()])):
+        assert (answer.conclusion, "dropped-fields" in defaults(answer)) == (True, is_named)
+
+
+def test_the_reloader_of_a_new_prometheus_is_named_unless_its_size_is_stated():
+    def prometheus(**spec):
+        return b.resource("monitoring.coreos.com/v1", "Prometheus", "main", spec=spec)
+
+    stated = [{"name": "config-reloader", "resources": {"requests": {"cpu": "50m"}}}]
+    assert set(defaults(place(load(b.node("n"), prometheus())))) == {"operator-flags"}
+    assert set(defaults(roll([b.node("n")], [prometheus()]))) == {"operator-flags"}
+    assert not defaults(place(load(b.node("n"), prometheus(containers=stated))))
+
+
+def test_a_raw_size_is_named_only_for_a_type_that_is_bought():
+    raw = {"name": "m6i.large", "cpu": 2, "memory": "8Gi", "price": 1}
+    catalog = [raw, raw | {"name": "m6i.xlarge", "cpu": 4, "price": 5}]
+    message = defaults(podfit.size(load(SMALL), catalog=catalog, deterministic=True))["raw-sizes"]
+    assert message.endswith("of m6i.large.")
+    allocatable = raw | {"name": "m5.large", "cpu": "1930m", "price": 0.5}
+    assert not defaults(podfit.size(load(SMALL), catalog=[*catalog, allocatable], deterministic=True))
+    assert not defaults(podfit.size(load(b.node("n"), SMALL), catalog=catalog, deterministic=True))
+
+
+@pytest.mark.parametrize(("zone", "is_named"), [("us-east-1a", False), ("us-east-1b", True)])
+def test_a_zone_s_id_is_named_only_if_it_is_guessed_and_bought_in(tmp_path, zone, is_named):
+    known = b.node("a", cpu="50m", labels={ZONE: "us-east-1a", AWS_ZONE_ID: "use1-az1"})
+    unknown = b.node("b", cpu="50m", labels={ZONE: "us-east-1b"})
+    cluster = load(known, unknown, b.deployment("web", 1, cpu=1, nodeSelector={ZONE: zone}))
+    answer = podfit.size(cluster, catalog=saved(tmp_path, "prices.csv", IDS), deterministic=True)
+    assert (answer.conclusion, "zone-ids" in defaults(answer)) == (True, is_named)
+
+
+NO_DEFAULT_SPREAD = b.scheduler_configuration(PodTopologySpread={"defaultingType": "List"})
+PREFERENCE = {"weight": 1, "preference": {"matchExpressions": [{"key": "fast", "operator": "Exists"}]}}
+PREFERS = {"affinity": {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [PREFERENCE]}}}
+
+
+@pytest.mark.parametrize(
+    ("profile", "fields", "version", "is_in_doubt"),
+    [
+        ([NO_DEFAULT_SPREAD], PREFERS, "1.35", True),
+        ([NO_DEFAULT_SPREAD], PREFERS, "1.34", False),
+        ([NO_DEFAULT_SPREAD], {}, "1.35", False),
+        ([], PREFERS, "1.35", False),
+    ],
+)
+def test_batching_is_a_caveat_only_where_a_reused_ranking_may_differ(profile, fields, version, is_in_doubt):
+    pods = [ORDER_MATTERS[0], b.deployment("small", 2, cpu="700m", **fields)]
+    cluster = load(b.nodes("n", 2, cpu="1500m"), profile, pods, kubernetes_version=version)
+    assert b.caveat_ids(place(cluster)) == ({"scheduler-batching"} if is_in_doubt else set())
+    assert not b.caveat_ids(podfit.simulate(cluster))
