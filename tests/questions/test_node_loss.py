@@ -421,3 +421,13 @@ def test_a_zone_that_fails_has_a_plan_and_a_bound():
     nodes = [build.node(f"{zone}{at}", cpu=4, zone=zone) for zone in "xy" for at in range(2)]
     answer = drain([nodes, workload("web", ["x0", "x1", "y0", "y1"] * 3, cpu=1)], each=ZONE)
     assert answer.cases.select("displaced", "left_out", "least_left_out").rows() == [(6, 4, 4)] * 2
+
+
+def test_a_case_that_is_proved_in_the_first_layout_is_not_said_to_rest_on_few_trials():
+    answer = drain([build.nodes("n", 6), build.deployment("web", 3, cpu=1)], "n-0")
+    found = answer._found
+    (loss,) = found.survival.losses.values()
+    by_trials = {name: replace(loss, certain=None, trials=2) for name in found.survival.losses}
+    found.survival = replace(found.survival, other_layouts=[by_trials])
+    assert "In 1 case the yes is proved for the first layout" in str(answer)
+    assert "as few as" not in str(answer)
