@@ -27,7 +27,7 @@ ONE_BY_ONE = "one_by_one."
 EXPECTATIONS_SCHEMA: Schema = {
     "type": "object",
     "description": "Figures of the answer, each with its value, {min: ..., max: ...}, or a comparison such as '< 10'.",
-    "properties": {key: {"type": ["number", "string"]} for key in _LIMITS},
+    "properties": {key: {"type": ["number", "string"], "pattern": "[0-9]"} for key in _LIMITS},
     "additionalProperties": {
         "anyOf": [{"type": ["boolean", "number", "string", "null"]}, {"$ref": "#/definitions/expectations"}]
     },
