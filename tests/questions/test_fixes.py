@@ -5,6 +5,8 @@ import pytest
 
 import podfit
 from podfit.diagnosis.advice import advise
+from podfit.diagnosis.fixes import FixSearch
+from podfit.encoding.bindings import Bindings
 from podfit.solver.budget import Budget
 from podfit.solver.placement import place_batch
 from podfit.solver.prepared import Prepared
@@ -164,3 +166,13 @@ def test_added_nodes_are_enough_and_no_fewer_are(family):
                 assert not any(BruteForce(enough[:-fewer]).places_all for fewer in range(1, size + 1))
             checked += 1
     assert checked
+
+
+@pytest.mark.parametrize(("apps", "tries"), [(["web"], 1), (["web", "db"], 0)])
+def test_with_time_for_few_tries_only_a_change_that_helps_every_pod_is_tried(apps, tries):
+    pods = [build.deployment(app, 2, cpu=1, nodeSelector={app: "yes"}) for app in apps]
+    prepared = Prepared(podfit.load(build.node("n"), *pods).snapshot)
+    search = FixSearch(prepared, Bindings(), "optimal", Budget(10, deterministic=True), seed=0)
+    search._has_few_tries = True
+    assert [fix.change.kind for fix in search.run(needed=True)] == ["relax_selector"] * tries
+    assert search.cut_short == (not tries)
