@@ -12,7 +12,6 @@ from podfit.encoding.queues import QueueLimit
 from podfit.encoding.spec import PODS, Amounts
 from podfit.encoding.volcano import JOB_ORDER_PLUGINS, VolcanoTerms
 from podfit.events.pods import PodRun
-from podfit.scenarios.formats.tables import ROW
 from podfit.simulation.gates.limit_backlog import LimitBacklog
 
 Charges: TypeAlias = Mapping[str, int]
@@ -112,7 +111,7 @@ def job_key(pod: PodRun) -> Hashable:
     template = pod.template
     if template.gang:
         return template.gang
-    if template.workload is None or template.workload.kind == ROW:
+    if template.workload is None or template.is_row:
         return pod
     return template.workload.kind, template.workload.name, pod.revision
 
