@@ -56,7 +56,8 @@ class _Family:
         while True:
             excess = amounts[:, None] - self._amounts[list(news)]
             pods = np.fromiter(news.values(), np.int64)
-            most = np.minimum(most, np.where((excess >= 0).all(axis=2), pods, UNLIMITED).min(axis=1, initial=UNLIMITED))
+            of_smaller = np.where((excess >= 0).all(axis=2), pods, UNLIMITED)
+            np.minimum(most, of_smaller.min(axis=1, initial=UNLIMITED), out=most)
             least = np.maximum(least, np.where((excess <= 0).all(axis=2), pods, 0).max(axis=1, initial=0))
             (unknown,) = (least < np.minimum(most, enough)).nonzero()
             if not len(unknown):
