@@ -61,7 +61,7 @@ class _Family:
             least = np.maximum(least, np.where((excess <= 0).all(axis=2), pods, 0).max(axis=1, initial=0))
             (unknown,) = (least < np.minimum(most, enough)).nonzero()
             if not len(unknown):
-                return most
+                return np.asarray(most, np.int64)
             middle = int(members[unknown[amounts[unknown].sum(axis=1).argsort()[len(unknown) // 2]]])
             news = {middle: self._table.most_pods(usage, self._claims[middle])}
             searched |= news
