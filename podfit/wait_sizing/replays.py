@@ -120,6 +120,8 @@ class Replayer:
         self._settings = settings
         self.replays: dict[tuple[int, ...], list[Replay]] = {}
         """By fleet."""
+        self.seconds_per_trial = 0.0
+        """Of the budget, in the latest round of replays."""
 
     def new_nodes(self, counts: Ints) -> tuple[Node, ...]:
         snapshot = self._cluster.snapshot
@@ -145,7 +147,9 @@ class Replayer:
             cores = free_cores(budget) if len(grown().snapshot.pods) >= _PODS_FOR_A_FORK else 1
             numbers = range(len(done), trials + 1)[:cores]
             tasks = [partial(self._worst_replay, opposite() if each % 2 else grown(), each) for each in numbers]
+            used = budget.used
             replays = side_by_side(budget, tasks, lambda replay: not self.all_meet([replay]))
+            self.seconds_per_trial = (budget.used - used) / cores
             self.replays[fleet] = [*done, *filter(None, takewhile(bool, replays))]
         return self.all_meet(done)
 

@@ -17,6 +17,7 @@ import numpy as np
 
 from podfit.encoding.arrays import Ints, ranks_within
 from podfit.solver.budget import Budget
+from podfit.solver.evidence import TRIALS_FOR_A_YES
 from podfit.wait_sizing.bound import WaitBound, wait_bound
 from podfit.wait_sizing.demand import TimedDemand
 from podfit.wait_sizing.replays import OutOfTimeError, Replayer
@@ -26,6 +27,10 @@ _SHARE_BEFORE_TRIALS = 0.55
 _MOST_ESTIMATE_RATIO = 2
 """A fleet for the peak that costs so many times that of the best fleet's types is not tried."""
 _MOST_DOUBLINGS_WITHOUT_GAIN = 2
+_ROUNDS_IN_RESERVE = 2
+"""Time is short if it no longer allows so many fleets the trials that a yes needs."""
+_SAFE_SHARE_OF_LATE = 1 / 3
+"""A fleet has a margin if at most this part of the jobs that may be late are."""
 _CURVE = (0.75, 1.25)
 """Further fleets to replay, as multiples of the one that was found."""
 
@@ -181,6 +186,7 @@ class WaitSearch:
                 return fleet
             if not len(self._offerings):
                 return None
+            self._confirm_one_with_margin(budget)
             pools = fleet > 0 if fleet.any() else np.arange(len(fleet)) == self._offerings.type_of[0]
             while not self._meets(fleet, budget):
                 larger = fleet + step * pools
@@ -188,6 +194,22 @@ class WaitSearch:
                     return None
                 fleet = larger
                 step *= 2
+
+    def _confirm_one_with_margin(self, budget: Budget) -> None:
+        """Once time is short, gives the trials to a fleet that is likely to pass them, so that there is an answer."""
+        replayer = self._replayer
+        met = {fleet: replays for fleet, replays in replayer.replays.items() if replayer.all_meet(replays)}
+        trials = min(self._trials, TRIALS_FOR_A_YES)
+        is_short = budget.left < _ROUNDS_IN_RESERVE * trials * replayer.seconds_per_trial
+        if not is_short or any(len(replays) > trials for replays in met.values()):
+            return
+        with_margin = [
+            np.array(fleet)
+            for fleet, replays in met.items()
+            if all(each.late <= _SAFE_SHARE_OF_LATE * self._target.most_late(each.counted) for each in replays)
+        ]
+        if with_margin:
+            replayer.meets(min(with_margin, key=lambda each: each @ self._offerings.price), budget, trials)
 
     def _trimmed(self, fleet: Ints, budget: Budget) -> Ints:
         """The fleet less as many nodes as it can lose, until one fewer of any type misses the target."""

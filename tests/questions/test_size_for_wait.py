@@ -269,3 +269,17 @@ def test_trials_on_several_cores_give_the_same_curve(monkeypatch):
     alone = podfit.size(STREAM, G8, wait="p90=45m", deterministic=True)
     monkeypatch.setattr("podfit.wait_sizing.replays._PODS_FOR_A_FORK", 0)
     assert podfit.size(STREAM, G8, wait="p90=45m").curve.equals(alone.curve)
+
+
+def test_a_search_that_is_short_of_time_confirms_a_fleet_with_a_margin(monkeypatch):
+    monkeypatch.undo()
+    draw = random.Random(5)
+    jobs = [
+        {"job": f"j{n}", "gpu": draw.choice([1, 2, 3, 4, 8]), "arrival": draw.randrange(600)}
+        | {"duration": draw.randrange(100, 900)}
+        for n in range(40)
+    ]
+    hurried, thorough = (size(jobs, wait="p80=30s", time_limit=seconds) for seconds in (0.62, 60))
+    assert (hurried.conclusion, thorough.conclusion) == (True, True)
+    assert hurried.cost > thorough.cost
+    assert any("longer time limit" in each for each in hurried.warnings)
