@@ -29,6 +29,8 @@ _MOST_ESTIMATE_RATIO = 2
 _MOST_DOUBLINGS_WITHOUT_GAIN = 2
 _ROUNDS_IN_RESERVE = 2
 """Time is short if it no longer allows so many fleets the trials that a yes needs."""
+_DROPPED_BEFORE_MARGIN = 2
+"""After only one fleet has missed in a trial, the next mostly passes."""
 _SAFE_SHARE_OF_LATE = 1 / 3
 """A fleet has a margin if at most this part of the jobs that may be late are."""
 _CURVE = (0.75, 1.25)
@@ -196,12 +198,13 @@ class WaitSearch:
                 step *= 2
 
     def _confirm_one_with_margin(self, budget: Budget) -> None:
-        """Once time is short, gives the trials to a fleet that is likely to pass them, so that there is an answer."""
+        """Once fleets keep failing their trials and time is short, tries one that is likely to pass them."""
         replayer = self._replayer
         met = {fleet: replays for fleet, replays in replayer.replays.items() if replayer.all_meet(replays)}
         trials = min(self._trials, TRIALS_FOR_A_YES)
         is_short = budget.left < _ROUNDS_IN_RESERVE * trials * replayer.seconds_per_trial
-        if not is_short or any(len(replays) > trials for replays in met.values()):
+        dropped = sum(len(replays) > 1 for fleet, replays in replayer.replays.items() if fleet not in met)
+        if not is_short or dropped < _DROPPED_BEFORE_MARGIN or any(len(replays) > trials for replays in met.values()):
             return
         with_margin = [
             np.array(fleet)

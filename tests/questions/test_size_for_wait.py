@@ -1,5 +1,6 @@
 """`size` for jobs that come and go."""
 
+import dataclasses
 import itertools
 import json
 import random
@@ -11,6 +12,8 @@ import pytest
 import podfit
 from podfit.encoding.errors import InputError
 from podfit.wait_sizing.least_capacity import least_capacity
+from podfit.wait_sizing.replays import Replayer
+from podfit.wait_sizing.search import WaitSearch
 from podfit.wait_sizing.target import WaitTarget
 from tests import builders as b
 
@@ -272,14 +275,17 @@ def test_trials_on_several_cores_give_the_same_curve(monkeypatch):
 
 
 def test_a_search_that_is_short_of_time_confirms_a_fleet_with_a_margin(monkeypatch):
+    """Each fleet on which any job is late is made to miss the target in its ninth trial."""
     monkeypatch.undo()
-    draw = random.Random(5)
-    jobs = [
-        {"job": f"j{n}", "gpu": draw.choice([1, 2, 3, 4, 8]), "arrival": draw.randrange(600)}
-        | {"duration": draw.randrange(100, 900)}
-        for n in range(40)
-    ]
-    hurried, thorough = (size(jobs, wait="p80=30s", time_limit=seconds) for seconds in (0.62, 60))
-    assert (hurried.conclusion, thorough.conclusion) == (True, True)
-    assert hurried.cost > thorough.cost
-    assert any("longer time limit" in each for each in hurried.warnings)
+    replay = Replayer._worst_replay
+
+    def with_bad_luck(replayer, cluster, trial, budget):
+        found = replay(replayer, cluster, trial, budget)
+        return dataclasses.replace(found, is_on_target=False) if trial == 9 and found.late else found
+
+    monkeypatch.setattr(Replayer, "_worst_replay", with_bad_luck)
+    jobs = [{"job": f"j{n}", "gpu": 8, "duration": 100} for n in range(12)]
+    sized = size(jobs, wait="p50=1s", time_limit=0.7)
+    assert (sized.conclusion, len(sized.nodes)) == (True, 12)
+    monkeypatch.setattr(WaitSearch, "_confirm_one_with_margin", lambda *_: None)
+    assert size(jobs, wait="p50=1s", time_limit=0.7).conclusion is None

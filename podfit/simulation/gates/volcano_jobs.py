@@ -7,7 +7,7 @@ from collections.abc import Hashable, Mapping
 from functools import lru_cache
 from typing import Literal, NamedTuple, TypeAlias
 
-from podfit.encoding.model import ROW, Template
+from podfit.encoding.model import Template
 from podfit.encoding.queues import QueueLimit
 from podfit.encoding.spec import PODS, Amounts
 from podfit.encoding.volcano import JOB_ORDER_PLUGINS, VolcanoTerms
