@@ -315,6 +315,8 @@ class Snapshot:
     budgets: tuple[DisruptionBudget, ...] = ()
     profiles: tuple[Profile, ...] = (Profile(),)
     """The first also serves pods whose scheduler has no profile here."""
+    may_batch: bool = field(default=True, kw_only=True)
+    """False if its release is known to have no opportunistic batching."""
     minor_version: int = field(default=CHECKED_MINOR, kw_only=True)
     """The release of Kubernetes whose scheduler is modelled, such as 36 for 1.36."""
     warnings: tuple[str, ...] = ()

@@ -17,6 +17,7 @@ from podfit.encoding.spec import (
     MEMORY,
     ZONE,
     NodeTerm,
+    PodSpec,
     SpreadConstraint,
     Value,
 )
@@ -207,3 +208,14 @@ def _check_choice(name: object, choices: Collection[str], field: str) -> None:
 
 KUBELET = Profile("kubelet", disabled_filters=frozenset({"NodeUnschedulable", "PodTopologySpread", "InterPodAffinity"}))
 """For pods that name their node. The kubelet checks the rest as it admits a pod, or as it mounts its volumes."""
+
+
+def can_be_signed(spec: PodSpec, profile: Profile) -> bool:
+    """Whether kube-scheduler's own plugins give the pod a signature, without which it is never batched.
+
+    A profile with default spreading signs no pod, not even one to which no default constraint applies.
+    """
+    spreads = "PodTopologySpread" in dict(profile.weights) or "PodTopologySpread" not in profile.disabled_filters
+    if spreads and profile.default_spread != ():
+        return False
+    return not (spec.spread or spec.affinity or spec.anti_affinity or spec.resource_claims)

@@ -47,7 +47,7 @@ from podfit.scenarios.settled_nodes import SettledNodes, settle_nodes
 from podfit.scenarios.table_nodes import new_nodes_beside
 from podfit.scenarios.traces.gpu_types import caveats_of_gpu_types
 from podfit.scenarios.traces.splitting import caveats_of_splitting
-from podfit.scenarios.versions import version_of
+from podfit.scenarios.versions import may_batch, version_of
 from podfit.scenarios.workloads.ownership import Ownership
 from podfit.scenarios.workloads.reconciling import Controller, Member
 from podfit.scenarios.workloads.templates import BuiltTemplate, TemplateBuilder
@@ -248,6 +248,7 @@ class AssembledCluster:
             tuple(each for each in found if each.id not in DEFAULT_KINDS),
             defaults=tuple(each for each in found if each.id in DEFAULT_KINDS),
             minor_version=self.version.oldest,
+            may_batch=may_batch(self.version),
             pod_object_room=self.charges.pod_object_room(),
             needed_webhooks=pod_caveats.webhook_services.needed,
             former=self.inventory.former,

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from podfit.encoding.errors import InputError
 from podfit.encoding.node_labels import is_control_plane
-from podfit.encoding.versions import CHECKED_MINOR
+from podfit.encoding.versions import BATCHES_EQUAL_PODS, CHECKED_MINOR
 from podfit.scenarios.inventory import ClusterVersion, Inventory, NodeRecord, Options
 
 _MINOR = re.compile(r"\s*[vV]?1\.([0-9]{1,4})\b")
@@ -37,6 +37,11 @@ def version_of(inventory: Inventory, options: Options) -> ClusterVersion:
     if options.kubernetes_version:
         return stated_version(options.kubernetes_version, "kubernetes_version")
     return inventory.version or version_of_kubelets(inventory.nodes.values()) or _UNSTATED
+
+
+def may_batch(version: ClusterVersion) -> bool:
+    """Whether its kube-scheduler may batch equal pods. That of a cluster which shows no release is taken to."""
+    return version is _UNSTATED or version.newest >= BATCHES_EQUAL_PODS
 
 
 def version_of_kubelets(nodes: Iterable[NodeRecord]) -> ClusterVersion | None:

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator
 from podfit.encoding.caveats import Caveat, caveat
 from podfit.encoding.model import Node, Template
 from podfit.encoding.nodes import NodeTable
+from podfit.encoding.profile import can_be_signed
 from podfit.encoding.rules.declared_features import has_features
 from podfit.encoding.spec import PodSpec
 from podfit.encoding.versions import (
@@ -53,14 +54,11 @@ class VersionCaveats:
     def _batching_may_differ(self, spec: PodSpec) -> bool:
         """Whether the ranking of an equal pod may be reused, and may have another node on top than a fresh one.
 
-        Default spreading, which the default profile has, keeps every pod from being batched. A ranking goes stale only
-        in the scores that are scaled by the best feasible node's: those of preferred nodes and of soft taints.
+        A ranking goes stale only in the scores that are scaled by the best feasible node's: those of preferred nodes
+        and of soft taints.
         """
         profile = self._profiles.of(spec.scheduler_name).profile
-        spreads = "PodTopologySpread" in dict(profile.weights) or "PodTopologySpread" not in profile.disabled_filters
-        if spreads and profile.default_spread != ():
-            return False
-        if spec.node_name or spec.spread or spec.affinity or spec.anti_affinity or spec.resource_claims:
+        if spec.node_name or not can_be_signed(spec, profile):
             return False
         return bool(spec.preferred_nodes or profile.added_preferred_nodes or self._has_soft_taints)
 

@@ -254,6 +254,7 @@ class BatchAssembler:
                 budgets=selections.budgets(selecting, pods_changed=True),
                 profiles=snapshot.profiles,
                 minor_version=snapshot.minor_version,
+                may_batch=snapshot.may_batch,
                 queues=snapshot.queues,
                 network_devices=self._first_assembler.network_devices,
             )

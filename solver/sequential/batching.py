@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from podfit.encoding.arrays import Bools, Ints
 from podfit.encoding.bindings import Bindings
 from podfit.encoding.encode import Encoding
-from podfit.encoding.rules.topology_spread import PodTopologySpread
+from podfit.encoding.profile import can_be_signed
 from podfit.encoding.state import State
 from podfit.solver.budget import Budget
 from podfit.solver.sequential.runs import Placer, Ranking
@@ -27,12 +27,10 @@ def batch_signature(encoding: Encoding, signature: int) -> Hashable | None:
     rules = encoding.rules(signature)
     spec = template.spec
     traits = encoding.signatures.traits[encoding.traits_of[signature]]
-    spreads = any(each.plugin == PodTopologySpread.name for part in (rules.filters, rules.scorers) for each in part)
-    if spreads or spec.spread or spec.affinity or spec.anti_affinity or spec.resource_claims or template.colocations:
+    profile = encoding.snapshot.profile(spec.scheduler_name)
+    if not (encoding.snapshot.may_batch and can_be_signed(spec, profile)) or template.colocations or rules.opaque:
         return None
-    if rules.opaque:
-        return None
-    plugins = [each for each in encoding.snapshot.profile(spec.scheduler_name).plugins if each.filter or each.score]
+    plugins = [each for each in profile.plugins if each.filter or each.score]
     signs = tuple(plugin.sign(template) if plugin.sign else None for plugin in plugins)
     if any(each is None for each in signs):
         return None

@@ -89,7 +89,9 @@ def test_the_scenarios_of_the_data_folder():
         assert result.pods["message"].to_list() == [each.get("message") for each in expected]
 
 
-NODES = b.nodes("n", 4, pods=1, zone="a")
+NO_DEFAULT_SPREAD = b.scheduler_configuration(PodTopologySpread={"defaultingType": "List"})
+FOUR_NODES = b.nodes("n", 4, pods=1, zone="a")
+NODES = [*FOUR_NODES, NO_DEFAULT_SPREAD]
 
 
 @pytest.mark.parametrize(("times", "flags"), [((0, 0.5), [False, True]), ((0, 0.3, 0.6), [False, True, False])])
@@ -118,9 +120,15 @@ def test_what_is_signed(first, second, batched):
     assert column(run(NODES, b.pod("a", **first), b.pod("b", **second)), "batched")["b"] is batched
 
 
-def test_default_spreading_turns_it_off_only_where_it_applies():
-    assert run(NODES, b.deployment("web", 3)).batched == 0
-    assert run(NODES, b.gang("g", 3)).batched == 2
+@pytest.mark.parametrize("pods", [b.deployment("web", 3), b.gang("g", 3), b.pods("bare", 3)])
+def test_default_spreading_turns_it_off_even_where_no_constraint_applies(pods):
+    assert run(FOUR_NODES, pods).batched == 0
+    assert run(NODES, pods).batched == 2
+
+
+@pytest.mark.parametrize(("version", "batched"), [("1.34", 0), ("1.35", 2)])
+def test_a_release_that_is_known_to_lack_it_batches_no_pod(version, batched):
+    assert podfit.simulate(podfit.load(NODES, b.pods("bare", 3), kubernetes_version=version)).batched == batched
 
 
 def test_a_failure_in_between_drops_the_ranking():
@@ -130,7 +138,7 @@ def test_a_failure_in_between_drops_the_ranking():
 def test_a_cached_node_is_filtered_again():
     pods = [pod(f"p{each}", "default-scheduler", FORWARD) for each in range(2)]
     events = [{"at": 0, "apply": pods[0]}, {"at": 0.1, "cordon": "n2"}, {"at": 0.2, "apply": pods[1]}]
-    result = run([node(name, 1, {}) for name in FORWARD], events=events)
+    result = run([node(name, 1, {}) for name in FORWARD], NO_DEFAULT_SPREAD, events=events)
     assert result.pods.select("node", "batched").rows() == [("n1", False), ("n3", False)]
 
 
@@ -142,7 +150,8 @@ def test_a_users_filter_and_scorer_decide_and_may_sign():
         sign=lambda pod: dict(pod.labels)["team"],
     )
     pods = [b.pod(name, labels={"team": team, "own": name}) for name, team in zip("abcd", "xxyy", strict=True)]
-    result = podfit.simulate(podfit.load(NODES, pods).with_scheduler(podfit.Profile(plugins=(plugin,))))
+    profile = podfit.Profile(plugins=(plugin,), default_spread=())
+    result = podfit.simulate(podfit.load(FOUR_NODES, pods).with_scheduler(profile))
     assert result.pods.select("node", "batched").rows() == [
         ("n-2", False),
         ("n-1", True),

@@ -203,7 +203,8 @@ class Simulation(Answer):
         yield from self._wait_sentences()
         if self.attempts:
             outcomes = ", ".join(f"{count:,} {name}" for name, count in self.outcomes.most_common())
-            yield f"Pods: {outcomes}. {counted(self.attempts, 'attempt')}; {self.batched:,} batched."
+            batched = f"; {self.batched:,} batched" if self.batched else ""
+            yield f"Pods: {outcomes}. {counted(self.attempts, 'attempt')}{batched}."
         unplaced = [
             (pod, reason, message)
             for pod, reason, message in zip(pods["pod"], pods["reason"], pods["message"], strict=True)
