@@ -121,6 +121,16 @@ def installed_webhooks(manifests: Iterable[Manifest]) -> list[Webhook]:
     return found
 
 
+def names_of_mutating_webhooks(manifests: Iterable[Manifest]) -> frozenset[str]:
+    """The names of the webhooks and of their configurations, whether these are live or are yet to be applied."""
+    names = set()
+    for manifest in manifests:
+        if manifest.identity[:2] == MUTATING_WEBHOOKS:
+            names.add(manifest.name)
+            names.update(each.name for each in manifest.read(WebhookConfiguration).webhooks)
+    return frozenset(names)
+
+
 def _of_mutating_policy(manifest: Manifest) -> Webhook:
     """Like a webhook's, its changes are known by the pods that it has made them to."""
     spec = manifest.read(PolicyObject).spec

@@ -23,7 +23,7 @@ _NODE_SELECTORS = (NODE_SELECTOR, "openshift.io/node-selector")
 _DEFAULT_TOLERATIONS = "scheduler.alpha.kubernetes.io/defaultTolerations"
 _ALLOWED_TOLERATIONS = "scheduler.alpha.kubernetes.io/tolerationsWhitelist"
 NAMESPACE_ANNOTATIONS = (*_NODE_SELECTORS, _DEFAULT_TOLERATIONS, _ALLOWED_TOLERATIONS)
-_MEMORY_PRESSURE = Toleration("node.kubernetes.io/memory-pressure", "Exists", effect="NoSchedule")
+MEMORY_PRESSURE = Toleration("node.kubernetes.io/memory-pressure", "Exists", effect="NoSchedule")
 
 
 class NamespacePolicy(NamedTuple):
@@ -57,7 +57,7 @@ class NamespacePolicy(NamedTuple):
     def forbidden_among(self, tolerations: Iterable[Toleration], *, best_effort: bool) -> Iterator[str]:
         """A reason for each toleration of an admitted pod that it does not allow."""
         # The plugin adds this toleration itself, and then holds it against the list like any other.
-        for toleration in tolerations if best_effort else (*tolerations, _MEMORY_PRESSURE):
+        for toleration in tolerations if best_effort else (*tolerations, MEMORY_PRESSURE):
             if not is_allowed(toleration, self.allowed_tolerations):
                 taint = toleration.key or "every taint"
                 yield f"the namespace {self.metadata.name} does not allow its toleration of {taint}"

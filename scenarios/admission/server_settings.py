@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
+from podfit.scenarios.admission.installed_webhooks import names_of_mutating_webhooks
 from podfit.scenarios.admission.security.standards import ENFORCE
 from podfit.scenarios.inventory import Draft, Inventory
 from podfit.scenarios.kinds import api_server
@@ -21,6 +22,7 @@ _PROVIDER_OF_LABEL = {
     "cloud.google.com/gke-nodepool": "GKE",
     "node.openshift.io/os_id": "OpenShift",
 }
+_MUTATING_RESOURCE = "mutatingwebhookconfigurations.admissionregistration.k8s.io"
 _PACKING_SCHEDULER = "gke.io/optimize-utilization-scheduler"
 _ENGINE_OF_IMAGE = {"kyverno": "Kyverno", "gatekeeper": "Gatekeeper"}
 """By the last part of the image's name."""
@@ -40,6 +42,8 @@ class ServerSettings(NamedTuple):
     """The scheduler that it writes into pods which name none, as GKE does under its `optimize-utilization` profile."""
     labelled_levels: Mapping[str, str] = {}
     """The Pod Security level in the label of each namespace that has one. Its pods show nothing of the default."""
+    mutating_webhooks: frozenset[str] | None = None
+    """The names of all its mutating webhooks and their configurations. None unless a snapshot has listed them."""
 
     def has_plugin(self, name: str) -> bool | None:
         """Whether PodNodeSelector or PodTolerationRestriction, both off by default, is on. None if nothing tells."""
@@ -86,7 +90,11 @@ def server_settings(inventory: Inventory, pods: Collection[Draft] = ()) -> Serve
     substitute = _PACKING_SCHEDULER if packs else ""
     namespaces = (each for each in inventory.manifests() if each.kind == "Namespace")
     levels = {each.name: each.metadata.labels[ENFORCE] for each in namespaces if ENFORCE in each.metadata.labels}
-    return ServerSettings(inventory.admission_signs, provider, bool(nodes), lacks_webhooks, engine, substitute, levels)
+    lists_mutating = bool(nodes) and inventory.is_whole and _MUTATING_RESOURCE not in inventory.unlisted
+    mutating = names_of_mutating_webhooks(inventory.manifests()) if lists_mutating else None
+    return ServerSettings(
+        inventory.admission_signs, provider, bool(nodes), lacks_webhooks, engine, substitute, levels, mutating
+    )
 
 
 def _undated_engine(pods: Iterable[Draft]) -> str:

@@ -13,6 +13,7 @@ from tests.scenarios.helpers import caveats, requests_of, running, saved
 from tests.scenarios.test_gangs import pytorch
 from tests.scenarios.test_server_settings import real_node
 from tests.scenarios.test_snapshot import LEAK, served
+from tests.scenarios.test_validation import as_snapshot
 
 __all__ = ["served"]
 
@@ -85,3 +86,41 @@ def test_another_init_container_of_pytorch_is_a_caveat_where_it_sets_the_request
     job = pytorch()
     job["spec"]["pytorchReplicaSpecs"]["Worker"]["template"] = b.template(cpu=own, memory="1Gi")
     assert ("init-container-size" in caveats(load(b.node("n"), workers, job))) is is_in_doubt
+
+
+ISTIO_WEBHOOK = b.resource(
+    "admissionregistration.k8s.io/v1",
+    "MutatingWebhookConfiguration",
+    "injector",
+    None,
+    webhooks=[{"name": "namespace.sidecar-injector.istio.io"}],
+)
+
+
+@pytest.mark.parametrize(
+    ("listed", "manifests", "unread", "marks", "expected"),
+    [
+        ([], [], [], IN_ISTIO, (1000, False)),
+        ([], [], [], IN_LINKERD, (1000, False)),
+        ([live(ISTIO_WEBHOOK)], [], [], IN_ISTIO, (1100, True)),
+        ([live(ISTIO_WEBHOOK)], [], [], IN_LINKERD, (1000, False)),
+        ([], [ISTIO_WEBHOOK], [], IN_ISTIO, (1100, True)),
+        ([], [], ["mutatingwebhookconfigurations.admissionregistration.k8s.io"], IN_ISTIO, (1100, True)),
+    ],
+)
+def test_a_mesh_s_label_does_nothing_if_a_snapshot_lacks_its_webhook(listed, manifests, unread, marks, expected):
+    snapshot = as_snapshot([real_node(), *listed]) | {"podfit/unread": unread, "podfit/server-version": "v1.34.3"}
+    assert cpu_and_doubt(snapshot, *manifests, **marks) == expected
+
+
+def test_a_release_that_installs_the_mesh_gets_proxies():
+    cluster = load(as_snapshot([real_node()]))
+    whole_node = b.deployment("new", 1, cpu=8, **IN_ISTIO)
+    assert roll(cluster, [whole_node]).finishes
+    assert not roll(cluster, [whole_node, ISTIO_WEBHOOK]).finishes
+
+
+@pytest.mark.parametrize(("saved_as", "copies"), [(as_snapshot, 8), (b.as_list, 7)])
+def test_copies_get_proxies_unless_the_mesh_is_known_to_be_absent(saved_as, copies):
+    original = b.deployment("new", 1, cpu=1, **IN_ISTIO)
+    assert podfit.headroom(load(saved_as([real_node()])), original, deterministic=True).copies == copies

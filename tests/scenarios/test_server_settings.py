@@ -209,3 +209,24 @@ def test_a_misspelt_default_level_is_an_error():
     given = {"apiVersion": "pod-security.admission.config.k8s.io/v1", "kind": "PodSecurityConfiguration"}
     with pytest.raises(InputError, match=r"PodSecurityConfiguration .*defaults\.enforce: .*'Baseline'"):
         place(load(b.node("n"), web(), given | {"defaults": {"enforce": "Baseline"}}))
+
+
+PRESSURE = [{"key": "node.kubernetes.io/memory-pressure", "operator": "Exists", "effect": "NoSchedule"}]
+
+
+@pytest.mark.parametrize(
+    ("running", "fits"),
+    [
+        pytest.param(running_since(LATER), True, id="a newer pod lacks the plugin's toleration"),
+        pytest.param(running_since(EARLIER), None, id="an older one does"),
+        pytest.param(running_since(LATER, b.deployment("web", 1)), None, id="a BestEffort one does"),
+        pytest.param(running_since(EARLIER, tolerations=PRESSURE), False, id="a pod was given it"),
+        pytest.param(
+            running_since(LATER, b.deployment("web", 1, cpu=1, tolerations=PRESSURE)), None, id="its template has it"
+        ),
+    ],
+)
+def test_running_pods_show_whether_a_whitelist_of_tolerations_holds(cluster_of, running, fits):
+    whitelist = namespace(allowing()["metadata"]["annotations"])
+    new = b.deployment("new", 1, cpu=1, tolerations=[b.toleration("own")])
+    assert place(cluster_of(real_node(), whitelist, *running).add(new)).conclusion is fits

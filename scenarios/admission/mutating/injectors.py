@@ -40,6 +40,8 @@ INJECTION_ANNOTATIONS = frozenset(
 class Mesh(Protocol):
     """A service mesh's injector. `pod` and `namespace` are the metadata of a new pod and of its namespace."""
 
+    name: str
+    """It is part of the name of its injector's webhook."""
     proxy: str
     """The name of the proxy's container."""
     init_containers: tuple[str, ...]
@@ -61,6 +63,7 @@ class Mesh(Protocol):
 
 
 class Istio:
+    name = "istio"
     proxy = "istio-proxy"
     init_containers: tuple[str, ...] = ("istio-init", "istio-validation")
     default_resources = api.Resources({"cpu": "100m", "memory": "128Mi"}, {"cpu": "2", "memory": "1Gi"})
@@ -94,6 +97,7 @@ class Istio:
 
 
 class Linkerd:
+    name = "linkerd"
     proxy = "linkerd-proxy"
     init_containers: tuple[str, ...] = ("linkerd-init", "linkerd-network-validator")
     default_resources = api.Resources()

@@ -57,6 +57,16 @@ class ProxyInjector:
     def _injected_unasked(self) -> set[str]:
         return {name for name in self._injected if self._injects_unasked(name)}
 
+    def may_be_installed(self, given_webhooks: Iterable[str]) -> bool:
+        """False if a snapshot shows no trace of the mesh, nor do the names of the webhooks that come with it.
+
+        Charts ship a mesh's labels, and those outlive the mesh, but without its webhook they do nothing.
+        """
+        listed = self._observations.server.mutating_webhooks
+        if listed is None or self._installed or self._injected:
+            return True
+        return any(self.mesh.name in name for name in (*listed, *given_webhooks))
+
     def sidecars(
         self, spec: api.PodSpec, pod: api.Metadata, namespace: str, workload: WorkloadObservation | None
     ) -> tuple[list[Sidecar], bool]:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from podfit.encoding.caveats import Caveat, caveat
+from podfit.scenarios.admission.installed_webhooks import names_of_mutating_webhooks
 from podfit.scenarios.admission.limit_ranges import LimitRange
 from podfit.scenarios.admission.mutating.additions import (
     Additions,
@@ -79,7 +80,9 @@ class Webhooks:
         self._namespace_additions = NamespaceAdditions(observations)
         self._autoscalers = read_vertical_autoscalers(manifests)
         installed = installed_proxies(manifests)
-        self._injectors = [ProxyInjector(mesh, installed.get(mesh.proxy), namespaces, observations) for mesh in MESHES]
+        injectors = (ProxyInjector(mesh, installed.get(mesh.proxy), namespaces, observations) for mesh in MESHES)
+        webhooks = names_of_mutating_webhooks(manifests)
+        self._injectors = [each for each in injectors if each.may_be_installed(webhooks)]
 
     def precedent(self, workload: WorkloadName | None) -> Precedent:
         if workload is None:
