@@ -128,6 +128,10 @@ class NeededWebhook(Value, frozen=True):
     """Those for which that depends on a condition that cannot be evaluated."""
 
 
+Aligned: TypeAlias = Literal["", "memory", "cores or devices"]
+"""What of a pod a kubelet's topology manager may align. Memory alone takes the rare `Static` memory manager."""
+
+
 class Template(Value, frozen=True):
     """All that replicas have in common. Pods that share one object are recognised as equal at no cost."""
 
@@ -177,11 +181,17 @@ class Template(Value, frozen=True):
     unread_validators: tuple[str, ...] = ()
     """The validating webhooks that a new kind of pod must pass, and whose rules no input has. A yes names them."""
     imposed: Imposed = Imposed()
+    aligned: Aligned = ""
 
     @property
     def as_recreated(self) -> Template:
         """That of the pod which would be created in its place: its `replacement`, or else itself."""
         return self.replacement or self
+
+    @property
+    def may_be_aligned(self) -> bool:
+        """Whether a topology manager would want its cores, huge pages or devices on one NUMA node."""
+        return self.aligned == "cores or devices" or self.spec.uses_gpus
 
     @property
     def is_row(self) -> bool:
@@ -405,7 +415,7 @@ class Snapshot:
             "always": True,
             "scheduling": bool(scheduled),
             "scoring": scores and bool(scheduled),
-            "aligning": any(each.spec.may_be_aligned for each in scheduled),
+            "aligning": any(each.may_be_aligned for each in scheduled),
             "adding nodes": adds_nodes,
         }
         types_and_zones = {node.labels.get(key) for node in bought for key in (INSTANCE_TYPE, ZONE)}

@@ -254,13 +254,6 @@ class PodSpec(Struct, frozen=True, gc=False, cache_hash=True):
     gpu_choice: GpuChoice | None = None
 
     @property
-    def may_be_aligned(self) -> bool:
-        """Whether it asks for devices, huge pages, or enough CPU for a container to get a core to itself."""
-        requests = dict(self.requests)
-        has_devices = any("/" in name or name.startswith("hugepages-") for name in requests)
-        return has_devices or self.gpu_share is not None or requests.get(CPU, 0) >= 1000
-
-    @property
     def uses_gpus(self) -> bool:
         return self.gpu_share is not None or any(name == GPU for name, _ in self.requests)
 

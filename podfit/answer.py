@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, final, overload
 import numpy as np
 
 from podfit.claims import Claims, Findings
+from podfit.encoding.caveat_kinds import DEFAULT_KINDS
 from podfit.encoding.caveats import listing, merged
 from podfit.output.bindings import bindings
 from podfit.output.export import export
@@ -226,9 +227,9 @@ class Answer(Plottable, ABC):
         ]
 
     def defaults_sentence(self) -> str:
-        """One line that names the `defaults`; empty if there are none."""
-        ids = ", ".join(each.id for each in self._defaults)
-        return f"Not shown by the input, and taken at their defaults (see `defaults`): {ids}." if ids else ""
+        """One line that says what the `defaults` take for granted; empty if there are none."""
+        gists = "; ".join(DEFAULT_KINDS[each.id].gist for each in self._defaults)
+        return f"Taken for granted, as the input does not say: {gists}." if gists else ""
 
     def figures(self) -> dict[str, Any]:
         """All that `to_dict` has apart from the verdict, the tables, the warnings and the time."""
@@ -263,7 +264,7 @@ class Answer(Plottable, ABC):
         """The verdict, summary, caveats and defaults as text; then the warnings, unless `warnings` is false."""
         remarks = self.caveat_sentences()
         if defaults := self.defaults_sentence():
-            remarks.append(defaults)
+            remarks.append(f"{defaults} See `defaults` in --json.")
         if warnings:
             remarks += [f"Warning: {each}" for each in self.warnings]
         return as_text(self.verdict, self.summary(), remarks)

@@ -137,6 +137,8 @@ class AssembledCluster:
             nodes[name] = replace(node, attach_limits=limits[name]) if name in limits else node
             for note in record.notes:
                 self.warnings.add(f"These nodes {note}: {{}}.", name)
+            for default_id in record.default_ids:
+                self.warnings.add_default(default_id, name)
         return nodes
 
     @cached_property
@@ -205,6 +207,7 @@ class AssembledCluster:
 
     def _defaults(self) -> Iterator[Caveat]:
         yield from defaults.of_scheduler(self.profiles, self.observations.server, from_snapshot=self.inventory.is_whole)
+        yield from self.warnings.defaults
         yield from defaults.of_version(self.version)
         yield from defaults.of_objects(self.inventory)
         yield from defaults.of_new_pods((built for built, _ in self.pending.values()), self.builder.security)

@@ -173,8 +173,7 @@ class Assembler(AssembledCluster):
             implied = Membership(self.implied.get((controller.manifest.identity, part.gang), ""), part.task)
         built = self.builder.build(record.draft, record.name, controller, part, index, implied)
         if controller and controller.expansion.assumed_gangs and implied.gang == built.template.gang != "":
-            sentence = "The pods are taken to start as a gang, as under a gang scheduler or Kueue, of {}."
-            built = built._replace(warnings=(*built.warnings, sentence))
+            built = built._replace(has_assumed_gang=True)
         built = self.replacements.added_to(built, record, controller, part, index)
         if not built.for_one_pod:
             self.built[record.draft] = built
@@ -301,6 +300,8 @@ class Assembler(AssembledCluster):
                 self.surge_pods.add(member.record.name)
         if expansion.warning and controller.has_pending_pods():
             self.warnings.add(expansion.warning, subject)
+        if expansion.default_id and controller.has_pending_pods():
+            self.warnings.add_default(expansion.default_id, subject)
 
     def _add_new(self, controller: Controller, member: Member) -> None:
         record = member.record

@@ -71,7 +71,7 @@ class DaemonSetPods:
         for name, built in models.items():
             eligible = live_nodes.intersection(pod.target for pod in daemon_pods(built.template, self._node_table))
             if 2 * len(hosts[name] & eligible) > len(eligible):
-                self._warnings.add("The DaemonSet is not in the input, so it is inferred from its pods, for {}.", name)
+                self._warnings.add_default("inferred-daemon-sets", name)
                 yield built, live_nodes | hosts[name]
             elif built.template.spec.requests:
                 self.caveats.append(caveat("daemon-set-missing", name))

@@ -286,6 +286,8 @@ class NodeRecord(Struct, frozen=True, gc=False):
     uid: str = ""
     from_kubectl: bool = False
     """It is a row of kubectl's columns, and so a node of a live cluster."""
+    default_ids: tuple[str, ...] = ()
+    """Of the `DEFAULT_KINDS`, for the fields that its Node leaves out."""
 
 
 class ConfiguredProfile(NamedTuple):

@@ -1,8 +1,8 @@
-"""Warnings, each said once of all the objects that it is about."""
+"""Warnings and defaults, each said once of all the objects that it is about."""
 
 from __future__ import annotations
 
-from podfit.encoding.caveats import naming
+from podfit.encoding.caveats import Caveat, caveat, naming
 
 
 class Notes:
@@ -10,6 +10,11 @@ class Notes:
 
     def __init__(self) -> None:
         self._subjects: dict[str, dict[str, None]] = {}
+        self.defaults: dict[Caveat, None] = {}
+
+    def add_default(self, default_id: str, subject: str) -> None:
+        """For a guess that could change a verdict, which a warning may not. It is one of the `DEFAULT_KINDS`."""
+        self.defaults[caveat(default_id, subject)] = None
 
     def add(self, sentence: str, subject: str = "") -> None:
         self._subjects.setdefault(sentence, {})[subject] = None

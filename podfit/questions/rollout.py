@@ -117,8 +117,10 @@ def rollout(
 
 def _defaults_of(cluster: Snapshot, release: Release, outcome: RolloutOutcome) -> list[Caveat]:
     """Those of the cluster that touch the release's pods, and those of its own objects."""
-    templates = [new.pod.template for change in release.changes for new in change.new_pods()]
-    scores = bool(outcome.trials) and not (outcome.is_proved or _refused(release))
+    new_pods = [new for change in release.changes for new in change.new_pods()]
+    templates = [new.pod.template for new in new_pods]
+    is_refused = bool(_refused(release)) or (outcome.finishes is False and any(new.refusal for new in new_pods))
+    scores = bool(outcome.trials) and not (outcome.is_proved or is_refused)
     return [*cluster.defaults_for(templates, scores=scores), *release.background.defaults]
 
 

@@ -6,12 +6,14 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from podfit.encoding.errors import InputError
+from podfit.encoding.model import Aligned
 from podfit.encoding.spec import CPU, MEMORY
 from podfit.scenarios.formats.decoding import suggestion
 from podfit.scenarios.formats.quantity import amounts, parse_quantity
 from podfit.scenarios.kinds import api
 
 STANDARD_RESOURCES = (CPU, MEMORY, "ephemeral-storage")
+_MILLICORES = 1000
 
 
 class ContainerResources(NamedTuple):
@@ -36,6 +38,25 @@ def is_pod_level(resource: str) -> bool:
 
 def is_best_effort(requests: Mapping[str, int], limits: Mapping[str, int]) -> bool:
     return not any(each.get(name) for each in (requests, limits) for name in (CPU, MEMORY))
+
+
+def aligned_resources(needs: Sequence[ContainerResources], *, states_limits: bool) -> Aligned:
+    """Devices are aligned for any pod, and whole cores, huge pages and memory only for a Guaranteed one.
+
+    A pod whose limits are not known may be Guaranteed. Init containers count as if they were, since an operator's
+    may have limits that podfit does not read.
+    """
+    if any(is_extended(name) for each in needs for name, value in each.requests.items() if value):
+        return "cores or devices"
+    lasting = [each for each in needs if each.sidecar or not each.init]
+    pairs = ((each.requests.get(name), each.limits.get(name)) for each in lasting for name in (CPU, MEMORY))
+    if states_limits and not all(request and request == limit for request, limit in pairs):
+        return ""
+    has_whole_cores = any(each.requests.get(CPU) and each.requests[CPU] % _MILLICORES == 0 for each in needs)
+    has_huge_pages = any(name.startswith("hugepages-") for each in needs for name in each.requests)
+    if has_whole_cores or has_huge_pages:
+        return "cores or devices"
+    return "memory" if states_limits else ""
 
 
 def stated(resources: api.Resources, field: str) -> tuple[dict[str, int], dict[str, int]]:

@@ -58,5 +58,7 @@ def of_objects(inventory: Inventory) -> Iterator[Caveat]:
 def of_new_pods(pending: Iterable[BuiltTemplate], security: NamespaceSecurity) -> Iterator[Caveat]:
     for built in pending:
         draft = built.draft
+        if built.has_assumed_gang:
+            yield caveat("training-gangs", workload_name(built.template))
         if not (draft.admitted or draft.row) and security.may_break_hidden_default(draft.namespace, draft.spec):
             yield caveat("pod-security-level", workload_name(built.template))

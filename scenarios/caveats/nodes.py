@@ -54,9 +54,10 @@ class NodeCaveats:
         for missing in (each for each in template.caveats if each.id == "runtime-class-missing"):
             if not all(tolerates(spec.tolerations, each) for each in self._pool_taints):
                 yield caveat("runtime-class-tolerations", *missing.subjects)
-        if self._any_may_align and spec.may_be_aligned:
+        if self._any_may_align and template.may_be_aligned:
             yield caveat("numa-unlisted")
-        if len(self._aligning) and spec.may_be_aligned and (aligning := nodes_open_to(spec, self._aligning)):
+        may_be_refused = template.may_be_aligned or template.aligned == "memory"
+        if len(self._aligning) and may_be_refused and (aligning := nodes_open_to(spec, self._aligning)):
             yield caveat("numa-alignment", *(node.name for node in aligning))
         if len(self._unknown_devices) and spec.uses_gpus and (unknown := nodes_open_to(spec, self._unknown_devices)):
             yield caveat("gpu-devices-unknown", *(node.name for node in unknown))

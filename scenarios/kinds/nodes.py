@@ -88,6 +88,7 @@ def read_node(name: str, given: NodeObject, source: str) -> NodeRecord:
     metadata = given.metadata
     status = given.status
     notes = []
+    default_ids = []
     field = "allocatable" if status.allocatable else "capacity"
     room = amounts(status.allocatable or status.capacity, f"status.{field}")
     for resource in room:
@@ -96,10 +97,10 @@ def read_node(name: str, given: NodeObject, source: str) -> NodeRecord:
     if not room:
         notes.append("state neither allocatable resources nor a capacity, so nothing fits on them")
     elif not status.allocatable:
-        notes.append("state no allocatable resources, so their whole capacity counts as room")
+        default_ids.append("node-reservations")
     if room and PODS not in room:
         room[PODS] = DEFAULT_POD_SLOTS
-        notes.append(f"state no limit on pods, so the usual {DEFAULT_POD_SLOTS} is assumed")
+        default_ids.append("pod-slots")
     room.setdefault(PODS, 0)
     gpus = node_gpus(room, metadata, status.capacity)
     price = metadata.annotations.get(PRICE)
@@ -128,6 +129,7 @@ def read_node(name: str, given: NodeObject, source: str) -> NodeRecord:
         live=bool(metadata.uid),
         uid=metadata.uid,
         notes=tuple(notes),
+        default_ids=tuple(default_ids),
         gpus_out_of_use=gpus.out_of_use,
         has_kubelet=bool(metadata.uid) and is_real,
         status=reported,

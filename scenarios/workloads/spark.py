@@ -134,7 +134,7 @@ def spark_application(manifest: Manifest) -> Expansion:
     expansion = one_gang(manifest, parts) if spec.batch_scheduler == "yunikorn" else Expansion(parts)
     return replace(
         expansion,
-        warning="Dynamic allocation may add executors to those counted, of {}." if _is_dynamic(conf) else "",
+        default_id="spark-executors" if _is_dynamic(conf) and manifest.scale is None else "",
         caveat_id="spark-settings" if any(key.endswith(("podTemplateFile", "featureSteps")) for key in conf) else "",
     )
 

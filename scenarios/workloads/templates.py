@@ -21,6 +21,7 @@ from podfit.scenarios.admission.mutating.webhooks import Precedent, Webhooks
 from podfit.scenarios.admission.namespace_plugins import as_enforced
 from podfit.scenarios.admission.observations import Observations
 from podfit.scenarios.admission.pods import Admission, AdmittedPod
+from podfit.scenarios.admission.requests import aligned_resources
 from podfit.scenarios.admission.security.admission import security_verdict, shows_security_contexts
 from podfit.scenarios.admission.security.defaults import NamespaceSecurity
 from podfit.scenarios.admission.validating.validators import Validators
@@ -61,6 +62,8 @@ class BuiltTemplate(NamedTuple):
     """The template holds for one pod only, as its claims or its slice depend on the pod."""
     replacement: BuiltTemplate | None = None
     """For a pod that the API server has seen: the one that would be created in its place, even if that is the same."""
+    has_assumed_gang: bool = False
+    """Its gang is podfit's default for the kind, and not something that the object asks for."""
 
 
 class TemplateBuilder:
@@ -206,6 +209,7 @@ class TemplateBuilder:
                 share=limited.share,
                 unread_validators=self._unread_validators(draft, workload, manifest) + admitted.unevaluated_rules,
                 imposed=imposed_on(draft, admitted, spec.node_selector, self.admission, self._precedent(workload)),
+                aligned=aligned_resources(admitted.needs, states_limits=not draft.row),
             )
         warnings: tuple[str, ...] = ()
         if missing := admitted.missing_priority_class:

@@ -14,6 +14,7 @@ from tests import builders as b
 from tests.builders import ZONE, live
 from tests.releases.helpers import roll, rolling, running
 from tests.scenarios.helpers import dumped, saved
+from tests.scenarios.test_gangs import pytorch
 from tests.scenarios.test_operators import RABBITS, applied_server_side, rabbit
 from tests.scenarios.test_price_sheets import IDS
 from tests.scenarios.test_server_settings import HARDENED, PRIVILEGED, configuration, elsewhere, server, started_with
@@ -45,6 +46,7 @@ def test_the_manual_lists_every_default():
     section = manual.partition("\n## Defaults\n")[2].partition("\n## ")[0]
     assert re.findall(r"^\| `([a-z-]+)` \|", section, re.MULTILINE) == ["id", *DEFAULT_KINDS]
     assert CAVEAT_KINDS.keys().isdisjoint(DEFAULT_KINDS)
+    assert all(each.gist for each in DEFAULT_KINDS.values())
 
 
 @pytest.mark.parametrize(
@@ -79,19 +81,85 @@ def test_scores_are_named_only_where_the_verdict_rests_on_them():
 
 def test_every_form_of_an_answer_has_one_line_on_them_and_only_if_there_are_any(tmp_path):
     answer = place(real(ORDER_MATTERS, labels=EKS))
-    (line,) = (each for each in answer.describe(warnings=False).splitlines() if "scheduler-profile" in each)
-    assert "kubernetes-version" in line
+    (line,) = (each for each in answer.describe(warnings=False).splitlines() if "its default profile" in each)
+    assert "as old as its kubelets" in line
     assert "default" not in answer.verdict
     assert json.loads(json.dumps(answer.to_dict()))["defaults"][0].keys() == {"id", "message"}
-    assert "taken at their defaults" in answer._repr_html_()
+    assert "Taken for granted" in answer._repr_html_()
     answer.report(tmp_path / "page.html")
     assert "add its KubeSchedulerConfiguration" in (tmp_path / "page.html").read_text()
     plain = place(real(SMALL, labels=EKS))
-    assert "taken at their defaults" not in plain.describe() + plain._repr_html_()
+    assert "Taken for granted" not in plain.describe() + plain._repr_html_()
+
+
+def with_resources(*of_containers):
+    made = b.deployment("db", 1)
+    containers = [{"name": f"c{at}", "image": "db", "resources": each} for at, each in enumerate(of_containers)]
+    made["spec"]["template"]["spec"]["containers"] = containers
+    return made
+
+
+CORE = {"cpu": "1", "memory": "1Gi"}
+
+
+@pytest.mark.parametrize(
+    ("containers", "is_named"),
+    [
+        pytest.param([{"limits": CORE}], True, id="Guaranteed, a whole core"),
+        pytest.param([{"limits": CORE}, {"limits": CORE | {"cpu": "100m"}}], True, id="and a small sidecar"),
+        pytest.param([{"limits": CORE | {"cpu": "1500m"}}], False, id="Guaranteed, a part of a core"),
+        pytest.param([{"requests": CORE}], False, id="no limits"),
+        pytest.param([{"requests": CORE, "limits": CORE | {"cpu": "2"}}], False, id="a higher limit"),
+        pytest.param([{"limits": CORE}, {}], False, id="a sidecar makes it Burstable"),
+        pytest.param([{"limits": {"example.com/fpga": "1"}}], True, id="a device"),
+        pytest.param([{"limits": CORE | {"cpu": "100m", "hugepages-2Mi": "2Mi"}}], True, id="huge pages"),
+    ],
+)
+def test_a_kubelet_aligns_devices_and_the_whole_cores_of_guaranteed_pods(containers, is_named):
+    assert ("topology-manager" in defaults(place(real(with_resources(*containers), labels=GKE)))) is is_named
+
+
+def test_a_release_that_admission_refuses_rests_on_no_score():
+    restricted = live(b.namespace("default", **{"pod-security.kubernetes.io/enforce": "restricted"}))
+    answer = roll(real(restricted, labels=EKS), ORDER_MATTERS)
+    assert (answer.conclusion, defaults(answer)) == (False, {})
+
+
+def bare_node(**status):
+    return b.resource("v1", "Node", "n", None, status=status)
+
+
+CRON = b.resource("batch/v1", "CronJob", "c", spec={"jobTemplate": {"spec": {"template": b.template(cpu="1m")}}})
+
+
+@pytest.mark.parametrize(
+    ("objects", "found"),
+    [
+        ([b.node("n"), SMALL], set()),
+        ([bare_node(allocatable={"cpu": 2}), SMALL], {"pod-slots"}),
+        (
+            [bare_node(capacity={"cpu": 2, "pods": 9}), SMALL],
+            {"node-reservations"},
+        ),
+        ([b.node("n", taints=[b.taint("karpenter.sh/unregistered", effect="NoExecute")]), SMALL], {"joining-nodes"}),
+        ([b.node("n", cpu=64, gpu=8), pytorch()], {"training-gangs"}),
+        ([b.node("n"), CRON], {"cron-runs"}),
+    ],
+)
+def test_a_guess_that_could_change_the_verdict_is_a_default_and_no_warning(objects, found):
+    for answer in (place(load(objects)), podfit.simulate(load(objects))):
+        assert (answer.conclusion, set(defaults(answer)), answer.warnings) == (True, found, [])
+
+
+def test_a_guessed_volume_is_named_only_where_its_pod_is_displaced():
+    claim = b.resource("v1", "PersistentVolumeClaim", "data", spec={"accessModes": ["ReadWriteOnce"]})
+    cluster = load(b.nodes("n", 2, zone="a"), claim, b.deployment("db", 1, cpu=1, claims=["data"]))
+    assert not defaults(place(cluster))
+    assert set(defaults(podfit.drain(cluster, each=b.HOST, deterministic=True))) == {"guessed-volumes"}
 
 
 def test_the_topology_manager_is_named_for_a_pod_that_it_would_align():
-    whole_core = b.deployment("db", 1, cpu=1)
+    whole_core = with_resources({"limits": CORE})
     stated = [b.resource("topology.node.k8s.io/v1alpha2", "NodeResourceTopology", name) for name in "mn"]
     assert set(defaults(place(real(whole_core, labels=GKE)))) == {"topology-manager"}
     assert not defaults(place(real(whole_core, stated, labels=GKE)))

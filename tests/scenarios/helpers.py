@@ -27,6 +27,10 @@ def warned(cluster, words):
     return any(words in sentence for sentence in cluster.snapshot.warnings)
 
 
+def default_ids(cluster):
+    return {each.id for each in cluster.snapshot.defaults}
+
+
 def caveats(cluster, **occasions):
     """Those of an answer that schedules the pending pods, by id."""
     snapshot = cluster.snapshot

@@ -186,17 +186,20 @@ def topology(policy):
 
 
 @pytest.mark.parametrize(
-    ("sign", "cpu", "fits"),
+    ("sign", "cpu", "is_guaranteed", "fits"),
     [
-        (topology("single-numa-node"), 2, None),
-        (topology("single-numa-node"), "500m", True),
-        (topology("best-effort"), 2, True),
-        (live(b.pod("refused", node="n"), phase="Failed", reason="TopologyAffinityError"), 2, None),
-        (live(b.pod("refused", node="n"), phase="Failed", reason="Evicted"), 2, True),
+        (topology("single-numa-node"), 2, True, None),
+        (topology("single-numa-node"), "500m", True, None),
+        (topology("single-numa-node"), 2, False, True),
+        (topology("best-effort"), 2, True, True),
+        (live(b.pod("refused", node="n"), phase="Failed", reason="TopologyAffinityError"), 2, True, None),
+        (live(b.pod("refused", node="n"), phase="Failed", reason="Evicted"), 2, True, True),
     ],
 )
-def test_a_strict_topology_manager_is_a_caveat_of_the_pods_that_it_aligns(sign, cpu, fits):
-    objects = [b.node("n"), sign, b.pod("p", cpu=cpu)]
+def test_a_strict_topology_manager_is_a_caveat_of_the_pods_that_it_aligns(sign, cpu, is_guaranteed, fits):
+    objects = [b.node("n"), sign, b.pod("p")]
+    amounts = {"cpu": cpu, "memory": "1Gi"}
+    objects[-1]["spec"]["containers"][0]["resources"] = {"limits": amounts} if is_guaranteed else {"requests": amounts}
     assert podfit.place(objects).fits is fits
     assert podfit.simulate(objects).conclusion is fits
 

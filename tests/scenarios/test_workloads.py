@@ -20,7 +20,7 @@ from tests.builders import (
     with_metadata,
     with_spec,
 )
-from tests.scenarios.helpers import bound, caveats, pending, requests_of, running, template_of, warned
+from tests.scenarios.helpers import bound, caveats, default_ids, pending, requests_of, running, template_of, warned
 
 
 def job(name="job", labels=None, **spec):
@@ -241,5 +241,5 @@ def test_nodes():
     first, second = cluster.snapshot.nodes
     assert (first.price, first.do_not_disrupt, first.images) == (0.5, True, (("app", 5),))
     assert second.allocatable == {"cpu": 2000, "pods": 110}
-    assert warned(cluster, "whole capacity")
+    assert default_ids(cluster) == {"node-reservations", "pod-slots"}
     assert warned(cluster, "these nodes lack: b.")

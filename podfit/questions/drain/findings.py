@@ -56,7 +56,8 @@ class DrainFindings:
         fails_with_room_to_take = any(not case.survives for case in cases) and bool(cluster.expendable.any())
         must_recover = [pod for case in cases for pod in case.must_recover]
         met = [caveat("unready-pods", *must_recover)] if must_recover else []
-        met += self.guessed_volumes(cases).caveats()
+        volumes = self.guessed_volumes(cases)
+        met += volumes.caveats()
         met += caveats_of_lost_webhooks(cluster, [case.loss.displacement for case in cases])
         return Scope(
             cluster.snapshot,
@@ -65,6 +66,7 @@ class DrainFindings:
             preempts=fails_with_room_to_take or any(case.preempts for case in cases),
             scores=self._rests_on_scores(cases),
             met=met,
+            met_defaults=volumes.defaults(),
             removes_pods=len(displaced) > 0,
             passed_trials=min((case.trials for case in cases if case.survives and not case.loss.certain), default=0),
         )
