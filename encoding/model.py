@@ -330,7 +330,7 @@ class Snapshot:
     minor_version: int = field(default=CHECKED_MINOR, kw_only=True)
     """The release of Kubernetes whose scheduler is modelled, such as 36 for 1.36."""
     warnings: tuple[str, ...] = ()
-    """A sentence for each assumption that cannot change a verdict."""
+    """A sentence for each remark on how the input was read. A guess that could change a verdict is no warning."""
     caveats: tuple[Caveat, ...] = ()
     """Those of the whole cluster. Those of a pod are in its template, and `caveats_for` picks from both."""
     defaults: tuple[Caveat, ...] = field(default=(), kw_only=True)

@@ -39,8 +39,8 @@ def aligning_nodes(inventory: Inventory) -> set[str]:
 
 def has_unknown_policy(inventory: Inventory) -> bool:
     """Whether some real node has neither a NodeResourceTopology nor a label that states its topology manager."""
-    real = [name for name, each in inventory.nodes.items() if each.has_kubelet]
-    unlabelled = {name for name in real if _KOORDINATOR_LABEL not in inventory.nodes[name].node.labels}
+    real = (each.node for each in inventory.nodes.values() if each.has_kubelet)
+    unlabelled = {node.name for node in real if _KOORDINATOR_LABEL not in node.labels}
     stated = (each.name for each in inventory.manifests() if each.identity[:2] == (GROUP, "NodeResourceTopology"))
     return bool(unlabelled and unlabelled.difference(stated))
 

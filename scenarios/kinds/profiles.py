@@ -229,7 +229,9 @@ def _configured(given: _Profile, whole: Configuration, path: str) -> ConfiguredP
         unknown_scorers.append("an extender")
     percentages = (given.percentage_of_nodes_to_score, whole.percentage_of_nodes_to_score, 0)
     percentage = next(each for each in percentages if each is not None)
-    return ConfiguredProfile(profile, tuple(unknown_filters), tuple(unknown_scorers), percentage % 100)
+    if percentage == 100:
+        percentage = 0  # Trials score both the default's sample and all the nodes, so neither needs a caveat.
+    return ConfiguredProfile(profile, tuple(unknown_filters), tuple(unknown_scorers), percentage)
 
 
 def _with_arguments(profile: Profile, config: _PluginConfig, path: str) -> Profile:

@@ -46,10 +46,9 @@ class _IstioValues(Unchecked):
     pilot: _IstioPilot = field(default_factory=_IstioPilot)
 
     def settings(self) -> ProxySettings:
-        native = str(self.pilot.env and self.pilot.env.native).lower()
-        return ProxySettings(
-            self.of_mesh.proxy.resources or api.Resources(), {"true": True, "false": False}.get(native)
-        )
+        environment = self.pilot.env or _IstioEnvironment()
+        is_native = {"true": True, "false": False}.get(str(environment.native).lower())
+        return ProxySettings(self.of_mesh.proxy.resources or api.Resources(), is_native)
 
 
 class _LinkerdAmounts(Unchecked):

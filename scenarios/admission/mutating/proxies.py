@@ -16,6 +16,7 @@ from podfit.scenarios.kinds import api
 
 _NO_METADATA = api.Metadata()
 _ANY_SIZE = api.Resources({"cpu": "1", "memory": "1"})
+"""Stands in for a mesh's unknown default, to see whether a pod's own settings leave any request to it."""
 
 
 class ProxyInjector:
