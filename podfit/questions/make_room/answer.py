@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -13,6 +14,7 @@ from podfit.diagnosis.unplaced import why_section
 from podfit.encoding.caveats import listing
 from podfit.encoding.disruption import Pin
 from podfit.encoding.errors import InputError
+from podfit.encoding.model import Pod
 from podfit.encoding.node_loss import Fate, fate
 from podfit.output.tables import Section, Table
 from podfit.output.text import counted
@@ -51,6 +53,11 @@ class FoundRoom:
     """Pods that are in the cluster get nodes before any step, and chance decides which."""
     is_tested: bool
     """The plan has had all the trials that it needs."""
+
+
+def _workload_of(pod: Pod) -> str:
+    """A pod with no owner stands for itself."""
+    return pod.template.workload.name if pod.template.workload else pod.name
 
 
 class Disruption(RunbookAnswer):
@@ -186,10 +193,9 @@ class Disruption(RunbookAnswer):
                 yield "wait", listing(self._workloads(wave.admitted)), list(wave.reserved)
 
     def _workloads(self, pods: Collection[str]) -> list[str]:
-        """A pod with no owner stands for itself."""
         names = set(pods)
         chosen = (pod for pod in self.prepared.snapshot.pods if pod.name in names)
-        return list(dict.fromkeys(pod.template.workload.name if pod.template.workload else pod.name for pod in chosen))
+        return list(dict.fromkeys(map(_workload_of, chosen)))
 
     def _evictions(self) -> Table:
         plan = self._found.plan
@@ -287,12 +293,30 @@ class Disruption(RunbookAnswer):
         doubt = "The search ended without proving that no plan places them all."
         return f"in the best plan found, {self._about_the_plan()} {doubt}"
 
-    def summary(self) -> Iterator[str | Section]:
-        if self._shown is None and self._found.is_changing:
+    def _advice(self) -> Iterator[str]:
+        """Whom the plan leaves out, and how to get steps for them."""
+        found = self._found
+        left = set(self.tables["unplaced"].columns["pod"])
+        counts = Counter(_workload_of(pod) for pod in self.prepared.snapshot.pods if pod.name in left)
+        if counts:
+            names = [f"{name} ({counted(count, 'pod')})" for name, count in counts.most_common()]
+            yield f"Still pending after this plan: {listing(names)}."
+        if found.is_changing and self.by == "moving":
             yield (
-                "Some pending pods get nodes by themselves, and which moves can work depends on where they land. Ask "
-                "again with a snapshot that is taken once they have."
+                "Some pending pods get nodes by themselves, and which moves can work depends on where they land. For "
+                "steps that admit more, ask again with a snapshot that is taken once they have."
             )
+        elif found.plan.has_rivals and self.by == "moving":
+            yield (
+                "A pod that waits in the cluster can take the room that a move needs. To rule that out, scale those "
+                "workloads down to their running pods, and ask with a new snapshot and their manifests at full size."
+            )
+        if found.plan.cut_short or not found.is_tested:
+            yield "The time ran out before all plans were tried. A longer --time-limit may give steps for more pods."
+
+    def summary(self) -> Iterator[str | Section]:
+        if self._falls_short:
+            yield from self._advice()
         if self.disruptions:
             undisturbed = self._found.undisturbed
             placed = len(self.prepared.daemons) + len(undisturbed.plan)

@@ -45,6 +45,10 @@ class RoomPlan:
     """A sentence on a pod that is left out, and that would preempt."""
     refusal: str = ""
     """What went wrong in a trial of steps that are not given."""
+    cut_short: bool = False
+    """The time ran out before all plans were tried under kube-scheduler."""
+    has_rivals: bool = False
+    """Pods that wait in the cluster already, and so take any room that opens, may be why some are left out."""
 
     @property
     def disruptions(self) -> int:
@@ -85,6 +89,8 @@ def carried_out(best: RoomPlan, room: ScheduledRoom, absent: Ints) -> RoomPlan:
     worst = room.tried.worst
     evictions = [step for step in room.tried.steps if isinstance(step, EvictPod)]
     placed = np.array([*prepared.daemon_pods.tolist(), *worst.admitted], np.int64)
+    still_waiting = np.setdiff1d(prepared.queued, np.concatenate([absent, placed]))
+    unsteerable = _beyond_cordons(best)
     outcome = Rearrangement(
         best.outcome.prepared,
         best.outcome.pins,
@@ -101,7 +107,9 @@ def carried_out(best: RoomPlan, room: ScheduledRoom, absent: Ints) -> RoomPlan:
         failed_trials=room.failed,
         most_placed=len(prepared.daemons) + max(len(trial.admitted) for trial in room.tried.trials),
         threat=next((_threat(prepared, trial) for trial in (worst, *room.tried.trials) if trial.threats), ""),
-        refusal=_beyond_cordons(best) or (_harm(prepared, room.harmful) if room.harmful else ""),
+        refusal=unsteerable or (_harm(prepared, room.harmful) if room.harmful else ""),
+        cut_short=room.cut_short,
+        has_rivals=len(still_waiting) > 0 and not unsteerable,
     )
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
-from itertools import count, islice
+from itertools import chain, count, islice
 
 import numpy as np
 from msgspec import structs
@@ -20,7 +20,9 @@ from podfit.solver.evidence import TRIALS_FOR_A_YES
 from podfit.solver.losses.displacement import LossTerms, RunningCluster, with_foreseen_pods
 from podfit.solver.moves.clearing import DirectMoves
 from podfit.solver.moves.room.optimal import RoomMade, room_by_evicting, room_by_moving
+from podfit.solver.moves.room.races import without_races
 from podfit.solver.moves.room.steering import Judge, StepFinder, TriedSteps
+from podfit.solver.moves.room.steps import EvictPod, RoomStep
 from podfit.solver.moves.room.trials import RoomTrial, RoomTrials
 from podfit.solver.moves.snapshot_search import SnapshotSearch
 from podfit.solver.placement import place_batch
@@ -34,6 +36,8 @@ _RELAXING_TRIALS = 16
 _MOST_ROUNDS = 4
 _FAILURES_KEPT_A_ROUND = 3
 _EVICTING_SEARCHES = 3
+_RESERVED_TRIALS = 1.5 * TRIALS_FOR_A_YES
+"""Steps are given only after their unseen trials, so the time for this many is kept from the search for others."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,8 @@ class ScheduledRoom:
     """Those of them that admitted or spared less than each of the others."""
     harmful: RoomTrial | None
     """A trial for which other steps were refused."""
+    cut_short: bool = False
+    """The time ran out before all plans were tried."""
 
 
 class ScheduledRoomSearch:
@@ -148,21 +154,34 @@ class ScheduledRoomSearch:
         plans: list[tuple[TriedSteps, StepFinder]] = []
         leader = idle
         goal = self._admitted(best.search.admitted if best else self._trials.pending)
-        searching = budget.part(0.65)
-        if not self._reaches(idle, goal):
+        searching = budget.part(0.65, most=max(budget.left - _RESERVED_TRIALS * idle.seconds_per_trial, 0))
+
+        def has_time(leader: TriedSteps) -> bool:
+            return bool(searching.left) and (leader is idle or _has_spare_time(leader, budget))
+
+        if not self._reaches(idle, goal) and searching.left:
             for attempt, (search, aim) in enumerate(self._plans(best, idle, searching)):
                 goal = goal if attempt else aim
-                plans += self._better_steps(search, aim, leader, searching)
-                leader = plans[-1][0] if plans else idle
-                if not searching.left or self._reaches(leader, goal):
+                better = self._better_steps(search, aim, leader, searching)
+                if not (attempt or self._evicts):
+                    better = chain(better, self._steps_without_races(search, idle, searching))
+                for tried, finder in better:
+                    if tried.merit > leader.merit:
+                        plans.append((tried, finder))
+                        leader = tried
+                    if not has_time(leader) or self._reaches(leader, aim):
+                        break
+                if not has_time(leader) or self._reaches(leader, goal):
                     break
                 if attempt:
                     self._rule_out(search)
         everything = self._admitted(self._trials.pending)
-        if leader.merit.admitted < everything and searching.left and self._placeholders():
+        if leader.merit.admitted < everything and has_time(leader) and self._placeholders():
             search = self._plan_that_preempts(idle, searching.part(0.5))
             plans += self._better_steps(search, everything, leader, searching)
-        return self._confirmed(idle, plans[::-1], budget)
+        cut_short = not has_time(leader)
+        room = self._confirmed(idle, plans[::-1], budget)
+        return replace(room, cut_short=cut_short or (room.tried.merit < leader.merit and not self._failures))
 
     def _better_steps(
         self, search: SnapshotSearch, aim: tuple[int, ...], leader: TriedSteps, budget: Budget
@@ -170,13 +189,32 @@ class ScheduledRoomSearch:
         """Ways to carry a search's plan out, each better than the `leader` and the last, until one admits `aim`."""
         finder = StepFinder(search, self._trials)
         budget.report("cordons that steer the scheduler")
+        stranding: set[tuple[RoomStep, ...]] = set()
         for steps in finder.candidates():
+            # The evictions come first, so if they strand a pod, no way to admit the pending ones helps.
+            evictions = tuple(step for step in steps if isinstance(step, EvictPod))
+            if evictions in stranding or not budget.left:
+                continue
+            harmful = self._judge.harmful
             tried = self._judge.play(steps, self._choosing, budget, least=leader.merit)
+            if (refused := self._judge.harmful) and refused is not harmful and refused.stranded is not None:
+                stranding.add(evictions)
             if tried and len(tried.trials) == len(self._choosing) and tried.merit > leader.merit:
                 leader = tried
                 yield tried, finder
                 if self._reaches(tried, aim):
                     return
+
+    def _steps_without_races(
+        self, search: SnapshotSearch, leader: TriedSteps, budget: Budget
+    ) -> Iterator[tuple[TriedSteps, StepFinder]]:
+        """As `_better_steps`, for as much of a plan as the pods that wait in the cluster let through."""
+        if safe := without_races(search, self._trials.absent, budget):
+            yield from self._better_steps(safe, self._aim_of(safe, self._trials.start_of(leader.worst)), leader, budget)
+
+    def _aim_of(self, search: SnapshotSearch, start: RoomTrial) -> tuple[int, ...]:
+        """What a plan for the cluster at rest admits, with the pods that have landed by then."""
+        return self._admitted(np.append(search.admitted, list(start.landed)).astype(np.int64))
 
     def _admitted(self, pods: Ints) -> tuple[int, ...]:
         return self._trials.by_priority(np.intersect1d(pods, self._trials.pending))
@@ -206,7 +244,7 @@ class ScheduledRoomSearch:
                 room = room_by_evicting(prepared, undisturbed, budget.part(0.4), seed, staying=staying)
             else:
                 room = room_by_moving(prepared, undisturbed, budget.part(0.4), seed, self._assumed, staying, direct)
-            yield room.search, self._admitted(np.append(room.search.admitted, list(start.landed)).astype(np.int64))
+            yield room.search, self._aim_of(room.search, start)
 
     def _plan_that_preempts(self, idle: TriedSteps, budget: Budget) -> SnapshotSearch:
         """Moves for the cluster at rest, as if the pods of negative priority took no room and kept no pod away."""
@@ -252,7 +290,8 @@ class ScheduledRoomSearch:
         confirmed = []
         for tried, steering in plans:
             budget.report("fewer cordons")
-            versions = steering.with_fewer_cordons(tried, judge, self._choosing + self._relaxing, budget.part(0.35))
+            relaxing = budget.part(0.35 if _has_spare_time(tried, budget) else 0)
+            versions = steering.with_fewer_cordons(tried, judge, self._choosing + self._relaxing, relaxing)
             budget.report("unseen trials")
             for version in versions[:0:-1][:2]:
                 unseen = self._in_unseen_trials(version, budget.part(0.6), strict=True)
@@ -292,6 +331,11 @@ class ScheduledRoomSearch:
         self._failures += failures
         played = len(both.trials) - len(tried.trials)
         return ScheduledRoom(self._cluster, both, played, len(failures), self._judge.harmful)
+
+
+def _has_spare_time(tried: TriedSteps, budget: Budget) -> bool:
+    """Whether other steps like those can be tried, with time left for the unseen trials."""
+    return budget.left > (_CHOOSING_TRIALS + _RESERVED_TRIALS) * tried.seconds_per_trial
 
 
 def _disturbed(search: SnapshotSearch) -> Ints:

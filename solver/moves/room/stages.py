@@ -31,7 +31,7 @@ _RESEATING_PATIENCE = 30
 
 def search_for_room(best: Incumbent, budget: Budget) -> None:
     """Improve the best solution. It never gets worse, and has passed `check_moves` at the end."""
-    _admit_pods_with_room(best, budget)
+    admit_pods_with_room(best, budget)
     search(_RoomStages(best, budget), budget)
     check_moves(best.problem, best.solution)
 
@@ -64,7 +64,7 @@ class _RoomStages(MovingStages):
             return
         if best.goals[level].per_pod is not None and len(best.solution.steps) > len(before.steps):
             _undo_needless_steps(best, self._budget.part(0.2).overtime(0.1))
-        _admit_pods_with_room(best, self._budget.overtime(1))
+        admit_pods_with_room(best, self._budget.overtime(1))
 
 
 def _undo_needless_steps(best: Incumbent, budget: Budget) -> None:
@@ -84,7 +84,7 @@ def _undo_needless_steps(best: Incumbent, budget: Budget) -> None:
         best.offer_layout(seating.layout, budget)
 
 
-def _admit_pods_with_room(best: Incumbent, budget: Budget) -> None:
+def admit_pods_with_room(best: Incumbent, budget: Budget) -> None:
     """Add each pending pod that passes on a node as the best solution leaves them, the highest priority first."""
     problem = best.problem
     solution = best.solution

@@ -37,6 +37,7 @@ class TriedSteps:
     steps: tuple[RoomStep, ...]
     trials: list[RoomTrial]
     merits: list[Merit]
+    seconds_per_trial: float
 
     @cached_property
     def merit(self) -> Merit:
@@ -48,7 +49,7 @@ class TriedSteps:
         return self.trials[self.merits.index(self.merit)]
 
     def with_trials_of(self, other: TriedSteps) -> TriedSteps:
-        return TriedSteps(self.steps, self.trials + other.trials, self.merits + other.merits)
+        return replace(self, trials=self.trials + other.trials, merits=self.merits + other.merits)
 
 
 class Judge:
@@ -71,6 +72,7 @@ class Judge:
         evictions = sum(isinstance(step, EvictPod) and not step.returns for step in steps)
         trials = []
         merits = []
+        started = budget.used
         for number in numbers:
             trial = self.trials.play(steps, number, budget)
             if trial is None:
@@ -87,7 +89,7 @@ class Judge:
             trials.append(trial)
             if least is not None and merits[-1] < least:
                 return None
-        return TriedSteps(steps, trials, merits) if trials else None
+        return TriedSteps(steps, trials, merits, (budget.used - started) / len(trials)) if trials else None
 
 
 class StepFinder:
@@ -135,7 +137,9 @@ class StepFinder:
         lightest = [levels[0] for levels in self.evictions]
         # Left to the scheduler, a replacement also finds a node in the trials where the planned one is taken.
         unsteered = [levels[1] for levels in self.evictions]
-        plans: list[tuple[RoomStep, ...]] = [(*lightest, *admissions[0])]
+        # In a large cluster, the nodes that have room for a replacement are far fewer than all.
+        among_feasible = [levels[-2] for levels in self.evictions]
+        plans: list[tuple[RoomStep, ...]] = [(*lightest, *admissions[0]), (*among_feasible, *admissions[0])]
         for admission in admissions:
             plans += [(*strongest, *admission), (*unsteered, *admission)]
         yield from dict.fromkeys(plans)
