@@ -18,7 +18,7 @@ from podfit.solver.budget import Budget
 from podfit.solver.layouts import layout_values, with_places
 from podfit.solver.moves.room.stages import admit_pods_with_room
 from podfit.solver.moves.snapshot_search import SnapshotSearch
-from podfit.solver.solution import Solution
+from podfit.solver.solution import Solution, Step
 
 
 def without_races(search: SnapshotSearch, absent: Ints, budget: Budget) -> SnapshotSearch | None:
@@ -69,7 +69,7 @@ class _MoveOrder:
         """As many of the steps as are found to be safe, in such an order. Each is a row of a layout, node, devices."""
         left = [(row, node) for row, node, _ in steps.tolist()]
         arrivals = Counter(node for _, node in left)
-        done = []
+        done: list[Step] = []
         may_expose = False
         while left and self._budget.left:
             before = len(done)
@@ -81,7 +81,7 @@ class _MoveOrder:
                 if row in rows_that_wait or is_early or self._draws_a_rival(node) or not self._move(row, node):
                     rows_that_wait.add(row)
                     continue
-                done.append((row, node, self._devices[row]))
+                done.append((row, node, int(self._devices[row])))
                 left.remove((row, node))
                 arrivals[node] -= 1
                 may_expose = False
