@@ -437,6 +437,10 @@ CAVEAT_KINDS: dict[str, CaveatKind] = {
         "capacity", "Volcano's ConfigMap or its version decides whether these limits hold, and is not in the input: {}."
     ),
     "queue-reclaim": CaveatKind("capacity", "The scheduler may make room by reclaiming it from another queue: {}."),
+    "kai-plugins": CaveatKind("capacity", "KAI may bind more pods, as these of its plugins are off: {}."),
+    "kai-task-order": CaveatKind(
+        "rule", "KAI takes a gang's pods in an order of its own, and stops at the first that has no room, for {}."
+    ),
     "kai-consolidation": CaveatKind("capacity", "KAI may make room by moving preemptible pods of {}."),
     "queue-missing": CaveatKind("rule", "The queue is not in the input, and may hold pods back: {}."),
     "queues-absent": CaveatKind(
@@ -527,6 +531,19 @@ DEFAULT_KINDS: dict[str, CaveatKind] = {
         "The cluster is taken to schedule as Kubernetes {}, the newest release that this podfit knows.",
         "scheduling",
         gist="the release schedules as the newest known one",
+    ),
+    "volcano-configuration": CaveatKind(
+        "rule", "Volcano is taken to have its default actions and plugins. If it has others, add its ConfigMap."
+    ),
+    "volcano-flags": CaveatKind(
+        "rule",
+        "Volcano is taken to use all nodes. If its --node-selector or a node shard keeps it to some, "
+        "give its pods a nodeSelector for those.",
+    ),
+    "kai-configuration": CaveatKind(
+        "rule",
+        "KAI is taken to have its default actions, plugins and flags. If it has others, add its Config and its "
+        "SchedulingShards.",
     ),
     "topology-manager": CaveatKind(
         "rule",

@@ -409,8 +409,10 @@ class Snapshot:
 
         `bought` are the new nodes, if the answer depends on no other node type or zone.
         """
+        of_schedulers = {name for each in scheduled if each.share for name in each.share.default_ids}
+        found = [caveat(name) for name in sorted(of_schedulers)]
         if not self.defaults:
-            return []
+            return found
         occasions: dict[Occasion, bool] = {
             "always": True,
             "scheduling": bool(scheduled),
@@ -419,7 +421,6 @@ class Snapshot:
             "adding nodes": adds_nodes,
         }
         types_and_zones = {node.labels.get(key) for node in bought for key in (INSTANCE_TYPE, ZONE)}
-        found: list[Caveat] = []
         for each in self.defaults:
             if each.occasion == "adding nodes" and bought:
                 found += (caveat(each.id, subject) for subject in each.subjects if subject in types_and_zones)

@@ -11,7 +11,8 @@ from typing import Literal, TypeAlias
 
 from msgspec.structs import replace
 
-from podfit.encoding.spec import PODS, Amounts, Labels, PodSpec, Selector, Taint, Toleration, Value
+from podfit.encoding.kai import KaiRules
+from podfit.encoding.spec import PODS, Amounts, Labels, NodeTerm, PodSpec, Selector, Taint, Toleration, Value
 from podfit.encoding.volcano import VolcanoTerms
 
 FlavorResource: TypeAlias = tuple[str, str]
@@ -230,6 +231,41 @@ class QueueShare(Value, frozen=True):
     priority: int = 0
     """By which KAI preempts within a queue."""
     volcano: VolcanoTerms | None = None
+    kai: KaiRules | None = None
+
+    @property
+    def may_be_reclaimed(self) -> bool:
+        """Whether the pod `is_reclaimable`, and its scheduler is set up to do so."""
+        return self.is_reclaimable and (self.kai is None or self.kai.reclaims)
+
+    @property
+    def may_be_consolidated(self) -> bool:
+        """Whether KAI may move the pod, and may move others for it."""
+        return self.is_reclaimable and self.kai is not None and self.kai.consolidates
+
+    @property
+    def default_ids(self) -> tuple[str, ...]:
+        """Those of the `DEFAULT_KINDS` that its scheduler is taken to have."""
+        if self.volcano:
+            return ("volcano-configuration", "volcano-flags") if self.volcano.rules.is_assumed else ("volcano-flags",)
+        return ("kai-configuration",) if self.kai and self.kai.is_assumed else ()
+
+    def applied_to(self, spec: PodSpec) -> PodSpec:
+        """The spec as the scheduler treats it: kept to the nodes that it sees, and preempting only if it does."""
+        if self.volcano:
+            preempts = self.volcano.rules.preempts or self.volcano.rules.is_assumed
+        else:
+            preempts = self.kai is None or self.kai.preempts
+        if not preempts:
+            spec = replace(spec, preempts=False)
+        if self.kai and (rules := self.kai.node_rules):
+            if spec.required_nodes is None:
+                return replace(spec, required_nodes=(NodeTerm(rules),))
+            # A term with no requirement matches no node, and must not come to match some.
+            terms = (each for each in spec.required_nodes if each.expressions or each.fields)
+            narrowed = tuple(replace(each, expressions=each.expressions + rules) for each in terms)
+            return replace(spec, required_nodes=narrowed or spec.required_nodes)
+        return spec
 
     @property
     def is_capped(self) -> bool:

@@ -187,6 +187,7 @@ class AssembledCluster:
                 self.options,
                 (*self.manifests, *self.other_quotas),
             ),
+            self.builder.limits.kai_settings.pool_key,
         )
 
     def _device_users(self, pods: Sequence[Pod]) -> Snapshot:

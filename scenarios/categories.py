@@ -10,6 +10,7 @@ from podfit.scenarios.kinds.known import (
     ADMISSION_CONFIGURATIONS,
     BUILT_IN,
     HOSTED_SCHEDULERS,
+    KAI_SETTINGS,
     KUEUE_CONFIGURATION,
     SCHEDULER_CONFIGURATION,
     is_of_engine,
@@ -45,6 +46,7 @@ def _category_of_kind(group: str, kind: str) -> Category:
         KUEUE_CONFIGURATION,
         VOLCANO_QUEUE,
         KAI_QUEUE,
+        *KAI_SETTINGS,
     ):
         return "admission"
     if is_of_engine(group, kind):

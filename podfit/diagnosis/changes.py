@@ -101,6 +101,12 @@ def in_spec(edit: Callable[[PodSpec], PodSpec]) -> Callable[[Template], Template
     return lambda template: replace(template, spec=edit(template.spec))
 
 
+def without_node_affinity(template: Template) -> Template:
+    """It keeps the rules that its scheduler adds, such as that of a node pool of KAI."""
+    spec = replace(template.spec, required_nodes=None)
+    return replace(template, spec=template.share.applied_to(spec) if template.share else spec)
+
+
 def lower_request(workload: str, imposed: ImposedRequest, old: int, new: int) -> ProposedChange:
     """`old` and `new` are requests of the whole pod. The text says what has to be set for that."""
     resource = imposed.resource
@@ -221,7 +227,7 @@ def _node_rule_relaxations(state: State, signature: int, roomy: Bools, imposed: 
     if spec.required_nodes is not None:
         text = "make the required node affinity of {} a preferred one"
         terms = sum(len(term.expressions) + len(term.fields) for term in spec.required_nodes)
-        yield RuleRelaxation("relax_selector", text, in_spec(partial(replace, required_nodes=None)), terms)
+        yield RuleRelaxation("relax_selector", text, without_node_affinity, terms)
 
 
 def _taint_text(taint: Taint) -> str:

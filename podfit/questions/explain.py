@@ -28,7 +28,7 @@ from podfit.solver.budget import Budget
 from podfit.solver.prepared import Prepared
 from podfit.solver.queues.admitted import admit
 from podfit.solver.queues.limits import limit_message
-from podfit.solver.queues.sharing import caveats_of_lacking_room, with_sharing_caveats
+from podfit.solver.queues.sharing import caveats_of_lacking_room, caveats_of_task_order, with_sharing_caveats
 from podfit.solver.queues.templates import without_hold
 from podfit.solver.sequential.kube_placer import AWAY_FROM_DISK, KEEP_TOGETHER, may_miss_disk
 from podfit.solver.sequential.scheduler import sequential_pass
@@ -89,6 +89,8 @@ class _GangTrial:
     starts: bool | None = True
     """None if the trial was cut short."""
     obstacle: str = ""
+    is_partial: bool = False
+    """It starts, and some of the members get no node."""
 
 
 def _try_gang(prepared: Prepared, signature: int, budget: Budget) -> _GangTrial:
@@ -102,7 +104,7 @@ def _try_gang(prepared: Prepared, signature: int, budget: Budget) -> _GangTrial:
     alone = prepared.problem_of(members)
     kube = sequential_pass(alone, budget, 0)
     if signature in kube.plan.signature:
-        return _GangTrial(members)
+        return _GangTrial(members, is_partial=len(kube.plan.signature) < len(members))
     if not kube.finished:
         return _GangTrial(members, None)
     return _GangTrial(members, False, Reasons(alone, kube.plan).why(signature)[1])
@@ -160,15 +162,17 @@ class Explanation(Answer):
         self._may_miss_disk = may_miss_disk(state, signature)
         gets_a_node = gang.starts if self.feasible and not (refusal or queue_hold or self._may_miss_disk) else False
         scheduled = templates_of(prepared.snapshot, np.append(gang.members, index))
-        reclaims = []
+        met = []
+        if gang.is_partial:
+            met = caveats_of_task_order(prepared.snapshot, [prepared.snapshot.pods[index]])
         if gets_a_node is False and not (refusal or queue_hold) and state.encoding.rules(signature).allowed.any():
             asked = [prepared.snapshot.pods[each] for each in {*gang.members.tolist(), index}]
             found = caveats_of_lacking_room(prepared.snapshot, asked, asked, is_only_obstacle=True)
-            reclaims = [each for each in found if each.hides == "capacity"]
+            met = [each for each in found if each.hides == "capacity"]
         super().__init__(
             Findings(
                 shown=gets_a_node,
-                scopes=[Scope(prepared.snapshot, scheduled, met=reclaims, needs_refused=True)],
+                scopes=[Scope(prepared.snapshot, scheduled, met=met, needs_refused=True)],
                 assumed=assumed,
                 value=self.feasible,
                 kube_scheduler={"node": nodes.columns["node"][0] if gets_a_node else None},

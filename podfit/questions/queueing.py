@@ -16,7 +16,12 @@ from podfit.scenarios.cluster import Cluster, after_admission
 from podfit.solver.queues.admitted import Admitted, JobDecision, admit
 from podfit.solver.queues.limits import held_at_limits, limit_message, with_replacement_caveats
 from podfit.solver.queues.partial_starts import PartialStarts
-from podfit.solver.queues.sharing import caveats_of_lacking_room, limits_of_several_queues, with_sharing_caveats
+from podfit.solver.queues.sharing import (
+    caveats_of_lacking_room,
+    caveats_of_task_order,
+    limits_of_several_queues,
+    with_sharing_caveats,
+)
 from podfit.solver.queues.templates import without_caveats
 
 ADMISSIONS = (
@@ -70,8 +75,10 @@ def caveats_of_unplaced(snapshot: Snapshot, unplaced: Table) -> list[Caveat]:
     messages = zip(unplaced.columns["pod"], unplaced.columns["message"], strict=True)
     names.update(name for name, message in messages if message in shared)
     pending = [pod for pod in snapshot.pods if not pod.node]
+    without_node = set(unplaced.columns["pod"])
     left_out = [pod for pod in pending if pod.name in names]
-    return caveats_of_lacking_room(snapshot, pending, left_out, is_only_obstacle=len(names) == len(unplaced))
+    found = caveats_of_lacking_room(snapshot, pending, left_out, is_only_obstacle=len(names) == len(unplaced))
+    return found + caveats_of_task_order(snapshot, (pod for pod in pending if pod.name in without_node))
 
 
 class QueueReport:

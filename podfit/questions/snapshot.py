@@ -34,7 +34,7 @@ from podfit.scenarios.formats.excerpts import RESOURCES, Resource, excerpt, held
 from podfit.scenarios.kinds.known import POLICY
 from podfit.scenarios.kinds.kueue_configuration import KUEUE_NAMESPACE
 from podfit.scenarios.kinds.profiles import HostedScheduler
-from podfit.scenarios.kinds.volcano_configuration import VOLCANO_NAMESPACE
+from podfit.scenarios.kinds.volcano_configuration import VOLCANO_NAMESPACE, namespaces_of_volcano
 from podfit.scenarios.versions import minor_of
 from podfit.scenarios.workloads.field_ownership import MERGED_KINDS
 
@@ -90,7 +90,8 @@ def snapshot(
     rest = _read_all([each for each in others if each not in reports], context, homes, unread)
     if constraints := [Resource(name, Constraint) for name in saving.constraint_resources(rest)]:
         rest += _read_all(_installed(constraints, context), context, homes, unread)
-    rest += _config_maps_in(namespaces_of_injectors(rest) - {"kube-system", *homes}, context)
+    elsewhere = namespaces_of_injectors(rest) | namespaces_of_volcano(rest)
+    rest += _config_maps_in(elsewhere - {"kube-system", *homes}, context)
     saving.mark_listed_rules(rest, unread)
     rules = saving.rules_in(rest)
     if of_kyverno := {each.name for each in rules if "kyverno" in each.webhook}:

@@ -123,7 +123,10 @@ class PodCaveats:
         webhooks: UnseenWebhooks,
         webhook_services: WebhookServices,
         devices: DeviceCaveats,
+        kai_pool_key: str,
     ) -> None:
+        self._kai_pool_key = kai_pool_key if any(kai_pool_key in node.labels for node in nodes) else ""
+        """The label of KAI's node pools, if any node has it."""
         self._rows_without_caveats: set[Template] = set()
         self._devices = devices
         self._webhooks = webhooks
@@ -212,3 +215,6 @@ class PodCaveats:
         yield from self._of_gpus.caveats_of(template.spec, subject)
         if any(each.group in self._uneven_kai_groups for each in template.colocations):
             yield caveat("kai-largest-pod", subject)
+        kai = template.share and template.share.kai
+        if kai and self._kai_pool_key and all(each.key != self._kai_pool_key for each in kai.node_rules):
+            yield caveat("queue-rules", "KAI's node pools, for which the input has no SchedulingShards")

@@ -19,6 +19,7 @@ _ATTACH_LIMITS = ("csinodes.storage.k8s.io",)
 _KUEUE = ("resourceflavors", "clusterqueues", "localqueues", "cohorts", "workloads", "workloadpriorityclasses")
 _QUEUES = tuple(f"{name}.kueue.x-k8s.io" for name in (*_KUEUE, "topologies"))
 QUEUES_OF_SCHEDULERS = {"volcano": "queues.scheduling.volcano.sh", "kai": "queues.scheduling.run.ai"}
+SETTINGS_OF_KAI = ("configs.kai.scheduler", "schedulingshards.kai.scheduler")
 _CAVEAT_IDS = {
     "poddisruptionbudgets.policy": "budgets-unlisted",
     "schedulerconfigurations.aks.azure.com": "scheduler-configuration",
@@ -34,6 +35,7 @@ _MISSED_WHERE_NAMED = (
     *("compositepodgroups.scheduling.k8s.io", "topologies.kai.scheduler", "hypernodes.topology.volcano.sh"),
     *("clusternetworktopologies.scheduling.koordinator.sh", "schedulers.config.openshift.io"),
     *QUEUES_OF_SCHEDULERS.values(),
+    *SETTINGS_OF_KAI,
     *(f"{name}.resource.k8s.io" for name in ("resourceslices", "deviceclasses", "devicetaintrules")),
     *("resourceclaims.resource.k8s.io", "resourceclaimtemplates.resource.k8s.io", "computedomains.resource.nvidia.com"),
 )

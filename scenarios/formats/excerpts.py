@@ -30,6 +30,7 @@ from podfit.scenarios.kinds import (
     api,
     api_server,
     gpu_names,
+    kai_configuration,
     karpenter,
     kueue_configuration,
     kueue_workloads,
@@ -187,6 +188,8 @@ RESOURCES = (
     Resource("workloads.kueue.x-k8s.io", kueue_workloads.WorkloadObject),
     Resource("queues.scheduling.volcano.sh", queue_limits.VolcanoQueue),
     Resource("queues.scheduling.run.ai", queue_limits.KaiQueue),
+    Resource("configs.kai.scheduler", kai_configuration.KaiConfig),
+    Resource("schedulingshards.kai.scheduler", kai_configuration.KaiShard),
 )
 _KEPT_ANNOTATIONS = (
     *NAMESPACE_ANNOTATIONS,

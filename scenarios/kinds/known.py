@@ -32,6 +32,9 @@ HOSTED_SCHEDULERS = (OPENSHIFT_SCHEDULER, AKS_SCHEDULER)
 KUEUE_CONFIGURATION = ("config.kueue.x-k8s.io", "Configuration")
 VOLCANO_CONFIGURATION = r"volcano-scheduler[\w-]{0,40}\.conf"
 """A pattern for the key of a ConfigMap that holds it."""
+KAI_CONFIG = ("kai.scheduler", "Config")
+KAI_SHARD = ("kai.scheduler", "SchedulingShard")
+KAI_SETTINGS = (KAI_CONFIG, KAI_SHARD)
 ISTIO_CONFIG_MAP = "istio-sidecar-injector"
 """The name of the injector's ConfigMap, to which a revision adds its own."""
 LINKERD_CONFIG_MAP = "linkerd-config"
@@ -84,6 +87,7 @@ _CLUSTER_SCOPED = {
     ("policy.karmada.io", "ClusterPropagationPolicy"),
     ("work.karmada.io", "ClusterResourceBinding"),
     KUEUE_CONFIGURATION,
+    *KAI_SETTINGS,
     ("kueue.x-k8s.io", "ClusterQueue"),
     ("kueue.x-k8s.io", "Cohort"),
     ("kueue.x-k8s.io", "WorkloadPriorityClass"),

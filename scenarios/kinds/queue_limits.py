@@ -15,11 +15,13 @@ from podfit.encoding.queues import QUEUE_GUARANTEE, QUEUES_ABSENT, QueueLimit, Q
 from podfit.encoding.spec import CPU, GPU, MEMORY, PODS, WHOLE_DEVICE, PodSpec
 from podfit.encoding.volcano import VolcanoQueueSpec, VolcanoRules, VolcanoTerms
 from podfit.scenarios.admission.pods import PriorityClass
-from podfit.scenarios.caveats.unlisted import QUEUES_OF_SCHEDULERS
+from podfit.scenarios.caveats.unlisted import QUEUES_OF_SCHEDULERS, SETTINGS_OF_KAI
 from podfit.scenarios.formats.decoding import Record, Unchecked, located
 from podfit.scenarios.formats.quantity import Quantity, amounts, format_amount
 from podfit.scenarios.inventory import Manifest
 from podfit.scenarios.kinds.api import Count
+from podfit.scenarios.kinds.kai_configuration import KaiConfiguration
+from podfit.scenarios.kinds.known import KAI_SETTINGS
 from podfit.scenarios.kinds.pod_groups import PodGroupSpec
 from podfit.scenarios.kinds.submissions import SubmittedPod
 from podfit.scenarios.kinds.volcano_configuration import read_volcano_configuration
@@ -27,6 +29,7 @@ from podfit.scenarios.workloads.controllers import Object
 
 VOLCANO_QUEUE = ("scheduling.volcano.sh", "Queue")
 KAI_QUEUE = ("scheduling.run.ai", "Queue")
+_KAI_POD_GROUP = ("scheduling.run.ai", "PodGroup")
 _KAI_DEFAULT_QUEUE = "default-queue"
 _KAI_DEFAULT_PARENT = "default-parent-queue"
 _VOLCANO_ROOT = "root"
@@ -98,6 +101,7 @@ class _KaiResources(Record):
 
 class _KaiSpec(Record):
     parent_queue: str = ""
+    preempt_min_runtime: str = ""
     resources: _KaiResources = field(default_factory=_KaiResources)
 
 
@@ -116,8 +120,6 @@ class PodLimits(NamedTuple):
     limits: tuple[QueueLimit, ...] = ()
     caveats: tuple[Caveat, ...] = ()
     share: QueueShare | None = None
-    preempts: bool = True
-    """False if its scheduler is set up not to."""
 
 
 class QueueLimits:
@@ -130,6 +132,12 @@ class QueueLimits:
         self._plugins = read_volcano_configuration(manifests)
         self._specs: dict[str, VolcanoQueueSpec] = {}
         self._kai = {each.name: each.read(KaiQueue) for each in manifests if each.identity[:2] == KAI_QUEUE}
+        self.kai_settings = KaiConfiguration(manifests)
+        self._unlisted_of_kai = [each for each in SETTINGS_OF_KAI if each in unlisted]
+        pool_key = self.kai_settings.pool_key
+        pools = [(each, each.metadata.labels.get(pool_key, "")) for each in manifests]
+        self._pools_of_queues = {each.name: pool for each, pool in pools if each.identity[:2] == KAI_QUEUE}
+        self._pools_of_groups = {each.key: pool for each, pool in pools if each.identity[:2] == _KAI_POD_GROUP}
         self._priorities = {"": 0, **_KAI_PRIORITIES}
         for manifest in manifests:
             if manifest.identity[:2] == VOLCANO_QUEUE:
@@ -158,7 +166,7 @@ class QueueLimits:
             return PodLimits(caveats=(caveat("queue-missing", f"those of {spec.scheduler_name}"),))
         if "volcano" in spec.scheduler_name and not spec.node_name:
             return self._of_volcano(pod, spec, group or PodGroupSpec())
-        if ("kai" in spec.scheduler_name or "runai" in spec.scheduler_name) and not spec.node_name:
+        if self.kai_settings.schedules(spec.scheduler_name) and not spec.node_name:
             return self._of_kai(pod, spec, group or PodGroupSpec())
         return PodLimits()
 
@@ -191,7 +199,7 @@ class QueueLimits:
         )
         is_reclaimable = queue.is_reclaimable and (rules.reclaims or rules.is_assumed)
         share = QueueShare("Volcano", name, is_reclaimable, volcano=terms)
-        return PodLimits(tuple(limits), tuple(caveats), share, preempts=rules.preempts or rules.is_assumed)
+        return PodLimits(tuple(limits), tuple(caveats), share)
 
     def _limits_of_volcano(
         self, name: str, path: Mapping[str, VolcanoQueue], spec: PodSpec
@@ -235,27 +243,48 @@ class QueueLimits:
 
     def _of_kai(self, pod: SubmittedPod, spec: PodSpec, group: PodGroupSpec) -> PodLimits:
         labels = pod.own_labels
-        name = group.queue or labels.get("kai.scheduler/queue") or labels.get("runai/queue") or _KAI_DEFAULT_QUEUE
+        settings = self.kai_settings
+        name = group.queue or labels.get(settings.queue_key) or labels.get("runai/queue") or _KAI_DEFAULT_QUEUE
         path = dict(_up_from(name, self._kai))
         priority = self._kai_priority(pod, labels, group)
         stated_kind = group.preemptibility or labels.get("kai.scheduler/preemptibility")
         is_preemptible = stated_kind != "non-preemptible" if stated_kind else priority < _KAI_NOT_PREEMPTIBLE
+        pool = self._kai_pool(pod, name)
+        shard = settings.shard(pool)
+        min_runtime = next(filter(None, (each.spec.preempt_min_runtime for each in path.values())), "")
+        rules = settings.rules(pool, min_runtime, uses_gpus=spec.uses_gpus or _requests_mig(spec))
+        caveats = [caveat("queue-rules", each) for each in self._rules_of_kai(pod, spec, path, pool)]
+        caveats += [caveat("kai-plugins", each) for each in shard.lifted_rules()]
         if not path:
-            missing = caveat("queue-missing" if self._kai else QUEUES_ABSENT, f"KAI's {name}")
-            is_installed = not self._kai and name == _KAI_DEFAULT_QUEUE
-            return PodLimits((), () if is_installed else (missing,), QueueShare("KAI", name, is_preemptible))
-        stated = list(_kai_limits(path, spec))
-        quotas = [limit for limit, is_quota in stated if is_quota]
+            if self._kai or name != _KAI_DEFAULT_QUEUE:
+                caveats.append(caveat("queue-missing" if self._kai else QUEUES_ABSENT, f"KAI's {name}"))
+            return PodLimits((), tuple(caveats), QueueShare("KAI", name, is_preemptible, kai=rules))
+        stated = list(_kai_limits(path, spec)) if shard.has_plugin("proportion") else []
+        quotas = tuple(limit for limit, is_quota in stated if is_quota)
         limits = [limit for limit, is_quota in stated if not (is_quota and is_preemptible)]
-        share = spec.gpu_share
-        caveats = [caveat("queue-missing", f"KAI's {each}") for each in _missing_parent(path, _KAI_DEFAULT_PARENT)]
-        if share and share.memory_bytes and any(float(each.spec.resources.gpu.limit) >= 0 for each in path.values()):
-            caveats.append(caveat("queue-rules", f"what GPU memory counts for in KAI's {name}"))
+        caveats += [caveat("queue-missing", f"KAI's {each}") for each in _missing_parent(path, _KAI_DEFAULT_PARENT)]
         if any(each.parent == name for each in self._kai.values()):
             limits.append(QueueLimit(f"what KAI's queue {name} allows, as it has child queues", 0, 1))
-        return PodLimits(
-            tuple(limits), tuple(caveats), QueueShare("KAI", name, is_preemptible, tuple(quotas), priority)
-        )
+        share = QueueShare("KAI", name, is_preemptible, quotas, priority, kai=rules)
+        return PodLimits(tuple(limits), tuple(caveats), share)
+
+    def _kai_pool(self, pod: SubmittedPod, queue: str) -> str:
+        """The node pool of the pod's PodGroup, which a new one has from the workload. A table's row has its queue's."""
+        if pod.draft.row:
+            return self._pools_of_queues.get(queue, "")
+        return self._pools_of_groups.get(pod.gang, pod.own_labels.get(self.kai_settings.pool_key, ""))
+
+    def _rules_of_kai(self, pod: SubmittedPod, spec: PodSpec, path: Mapping[str, KaiQueue], pool: str) -> Iterator[str]:
+        """What is not modelled, and may hold back a pod of the first of those queues."""
+        settings = self.kai_settings
+        yield from settings.obstacles(pool)
+        yield from (f"KAI's settings, as a snapshot could not list {each}" for each in self._unlisted_of_kai)
+        if not pod.draft.row and settings.scheduler_name not in ("", spec.scheduler_name):
+            yield f"the name {settings.scheduler_name} that KAI's Config gives its scheduler"
+        yield from (f"the other node pool of KAI's {each}" for each in path if self._pools_of_queues[each] != pool)
+        share = spec.gpu_share
+        if share and share.memory_bytes and any(float(each.spec.resources.gpu.limit) >= 0 for each in path.values()):
+            yield f"what GPU memory counts for in KAI's {next(iter(path))}"
 
     def _kai_priority(self, pod: SubmittedPod, labels: Mapping[str, str], group: PodGroupSpec) -> int:
         if pod.draft.row:
@@ -270,8 +299,9 @@ class QueueLimits:
 
 
 def rules_queues(manifest: Manifest) -> bool:
-    """Whether the object is a queue of Volcano or KAI, or holds Volcano's configuration."""
-    return manifest.identity[:2] in (VOLCANO_QUEUE, KAI_QUEUE) or read_volcano_configuration([manifest]) is not None
+    """Whether the object is a queue of Volcano or KAI, or holds the configuration of either."""
+    kinds = (VOLCANO_QUEUE, KAI_QUEUE, *KAI_SETTINGS)
+    return manifest.identity[:2] in kinds or read_volcano_configuration([manifest]) is not None
 
 
 def _spec_of(name: str, queue: VolcanoQueue) -> VolcanoQueueSpec:
@@ -322,6 +352,10 @@ def _kai_limits(path: Mapping[str, KaiQueue], spec: PodSpec) -> Iterator[tuple[Q
                 if noun == "quota":
                     words += " for workloads that cannot be preempted"
                 yield QueueLimit(words, whole, requests[resource], resource), noun == "quota"
+
+
+def _requests_mig(spec: PodSpec) -> bool:
+    return any(name.startswith("nvidia.com/mig-") for name, _ in spec.requests)
 
 
 def _missing_parent(path: Mapping[str, Queue], installed: str) -> set[str]:

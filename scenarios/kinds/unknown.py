@@ -6,12 +6,14 @@ from collections.abc import Container, Sequence
 from typing import Any
 
 from podfit.encoding.caveats import Caveat, caveat
+from podfit.scenarios.formats.decoding import plain
 from podfit.scenarios.inventory import Identity, Manifest
 from podfit.scenarios.kinds.gpu_names import DEVICE_CHOICES
 from podfit.scenarios.kinds.gpus import chooses_devices
 from podfit.scenarios.kinds.known import (
     BUILT_IN,
     HOSTED_SCHEDULERS,
+    KAI_SETTINGS,
     MAPPING,
     NODE_CLASSES,
     POLICY_REPORTS,
@@ -103,6 +105,7 @@ def report_unknown(manifests: Sequence[Manifest], parents: Container[Identity], 
             or (group, kind) == MAPPING
             or (group, kind) in _READ_FOR_OTHERS
             or (group, kind) in (*POLICY_REPORTS, *HOSTED_SCHEDULERS)
+            or ((group, kind) in KAI_SETTINGS and (manifest.live or not _has_demand(plain(manifest.json))))
             or is_of_engine(group, kind)
             or (manifest.delegated and manifest.live)
             or group.endswith(_QUIET_GROUPS)

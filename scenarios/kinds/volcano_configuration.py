@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from msgspec import field
 
 from podfit.encoding.volcano import DEFAULT_OVERCOMMIT, JOB_ORDER_PLUGINS, VolcanoRules
-from podfit.scenarios.formats.decoding import Unchecked, convert, located
+from podfit.scenarios.formats.decoding import Document, Unchecked, convert, located
 from podfit.scenarios.inventory import Manifest
 from podfit.scenarios.kinds.config_maps import configuration_in_force, held_documents
 from podfit.scenarios.kinds.known import VOLCANO_CONFIGURATION
@@ -124,6 +124,12 @@ def configurations(manifest: Manifest) -> Iterator[tuple[str, VolcanoConfigurati
         with located(f"{manifest.place}: data.{key}"):
             configuration = convert(document, VolcanoConfiguration)
         yield key, configuration
+
+
+def namespaces_of_volcano(objects: Iterable[Document]) -> set[str]:
+    """Where the Deployments of its scheduler are, and so their ConfigMaps."""
+    metadata = (each["metadata"] for each in objects if each.get("kind") == "Deployment")
+    return {each["namespace"] for each in metadata if each.get("labels", {}).get("app") == "volcano-scheduler"}
 
 
 def read_volcano_configuration(manifests: Iterable[Manifest]) -> VolcanoConfiguration | None:

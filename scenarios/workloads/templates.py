@@ -81,7 +81,7 @@ class TemplateBuilder:
         self.device_claims = ResourceClaims(manifests, gangs.groups)
         self.claim_admission = ClaimAdmission(manifests)
         self.submissions = Submissions(manifests, unlisted)
-        self._limits = QueueLimits(manifests, unlisted)
+        self.limits = QueueLimits(manifests, unlisted)
         self.gangs = gangs
         self._colocations = Colocations(manifests, gangs.groups, self.submissions)
         self._unlisted = unlisted
@@ -160,7 +160,7 @@ class TemplateBuilder:
                 sole = self.submissions.sole_flavors(spec, submission)
                 spec = with_flavors(spec, sole.flavors)
                 caveat_ids += sole.caveat_ids
-            limited = self._limits.of(submitted, spec, self.gangs.groups.get(gang), "" if submission else draft.queue)
+            limited = self.limits.of(submitted, spec, self.gangs.groups.get(gang), "" if submission else draft.queue)
             caveats = [caveat(each, workload.name if workload else pod) for each in caveat_ids if each]
             spec, of_devices = self.device_claims.added_to(spec, draft, workload.name if workload else pod)
             caveats += of_devices
@@ -171,8 +171,8 @@ class TemplateBuilder:
                 subject = f"{', '.join(unknown)} of {workload.name if workload else pod}"
                 caveats.append(caveat("unknown-pod-field", subject))
             caveats += limited.caveats
-            if not limited.preempts:
-                spec = replace(spec, preempts=False)
+            if limited.share:
+                spec = limited.share.applied_to(spec)
             if submission:
                 caveats.append(caveat("queue-quota", submission.local_queue))
                 if spec.resource_claims:
@@ -262,6 +262,8 @@ class TemplateBuilder:
         if old.spec.node_name:
             spec = spec.pinned_to(old.spec.node_name)
         spec, _ = self.device_claims.added_to(spec, draft, pod)
+        if old.share:
+            spec = old.share.applied_to(spec)
         if spec.priority != old.spec.priority:
             spec = replace(spec, priority=old.spec.priority, preempts=old.spec.preempts)
         caveats = [

@@ -118,19 +118,36 @@ def caveats_of_lacking_room(
     return found
 
 
+def caveats_of_task_order(snapshot: Snapshot, pods: Iterable[Pod]) -> list[Caveat]:
+    """For `pods` whose gangs lack room for some members: the caveat of those of KAI that are elastic and not uniform.
+
+    KAI tries no pod of a gang after one that has no room, even if the gang could start without that one.
+    """
+    names = {pod.template.gang for pod in pods if pod.template.share and pod.template.share.kai} - {""}
+    specs: defaultdict[str, list[PodSpec]] = defaultdict(list)
+    for pod in snapshot.pods if names else ():
+        if pod.template.gang in names and _wants_room(pod):
+            specs[pod.template.gang].append(pod.template.spec)
+    return [
+        caveat("kai-task-order", name)
+        for name, members in specs.items()
+        if name in snapshot.gangs and snapshot.gangs[name].min_member < len(members) and len(set(members)) > 1
+    ]
+
+
 def _of_consolidation(snapshot: Snapshot, active: Sequence[Pod], left_out: Sequence[Pod]) -> Iterator[Caveat]:
     """KAI moves preemptible pods for a preemptible one. Moving one that is like it frees no more than it takes."""
     specs = {pod.template.spec for pod in left_out}
-    if len(snapshot.nodes) < 2 or not any(_is_preemptible_by_kai(pod) for pod in left_out):
+    if len(snapshot.nodes) < 2 or not any(_may_be_consolidated(pod) for pod in left_out):
         return
-    movable = (pod for pod in active if pod.node and _is_preemptible_by_kai(pod) and specs != {pod.template.spec})
+    movable = (pod for pod in active if pod.node and _may_be_consolidated(pod) and specs != {pod.template.spec})
     if shares := {pod.template.share for pod in movable if pod.template.share}:
         yield sharing_caveat(shares, "kai-consolidation")
 
 
-def _is_preemptible_by_kai(pod: Pod) -> bool:
+def _may_be_consolidated(pod: Pod) -> bool:
     share = pod.template.share
-    return share is not None and share.scheduler == "KAI" and share.is_reclaimable
+    return share is not None and share.may_be_consolidated
 
 
 def limits_of_several_queues(snapshot: Snapshot) -> set[str]:
@@ -220,5 +237,6 @@ def _reclaimable(pods: Iterable[Pod]) -> list[Pod]:
     return [
         pod
         for pod, share in running
-        if share.is_reclaimable and (share.quotas is None or any(used[each.name] > each.most for each in share.quotas))
+        if share.may_be_reclaimed
+        and (share.quotas is None or any(used[each.name] > each.most for each in share.quotas))
     ]

@@ -205,7 +205,7 @@ def test_a_wait_target_has_a_definite_answer_under_the_weights():
     jobs = [{"job": f"{name}{n}", "queue": name, "gpu": 8, "duration": "1h"} for n in range(3) for name in "ab"]
     sized = podfit.size(podfit.load(QUEUES, pods=jobs), CATALOG, wait="61m", **QUICK)
     assert (len(sized.nodes), outcome(sized)) == (4, (True, set()))
-    assert any("default configuration" in each for each in sized.warnings)
+    assert "volcano-configuration" in sized.defaults["id"]
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from podfit.diagnosis.changes import RuleRelaxation, in_spec
+from podfit.diagnosis.changes import RuleRelaxation, in_spec, without_node_affinity
 from podfit.diagnosis.cures import budget_edits, rule_relaxations, with_edited_pods
 from podfit.encoding.budgets import BudgetStanding, EvictionApi
 from podfit.encoding.caveats import listing, naming
@@ -174,7 +174,7 @@ def _relaxations(pod: Pod) -> Iterator[RuleRelaxation]:
     yield from rule_relaxations(template, Cause.NO_NODE, NodeLoss.DRAIN)
     if spec.required_nodes:
         text = "drop the required node affinity of {}"
-        yield RuleRelaxation("relax_selector", text, in_spec(lambda each: replace(each, required_nodes=None)))
+        yield RuleRelaxation("relax_selector", text, without_node_affinity)
 
 
 def _on_any_node(spec: PodSpec) -> PodSpec:

@@ -1,10 +1,11 @@
-"""Whether KAI would have done otherwise in a run: by `consolidation`, by `stalegangeviction`, or by serving by age."""
+"""Whether KAI would have done otherwise in a run: by an action or a plugin that is not modelled."""
 
 from __future__ import annotations
 
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import chain, permutations
 
 import numpy as np
 
@@ -15,8 +16,16 @@ from podfit.encoding.spec import CPU, GPU, MEMORY, PodSpec
 from podfit.events.pods import PodRun
 from podfit.simulation.cluster import SimulatedCluster
 
-_STALE_SECONDS = 60
-"""KAI's default grace period for a gang that is below its minimum."""
+
+class _SpanCounts:
+    """Spans of time, each from when to when."""
+
+    def __init__(self, spans: Sequence[tuple[float, float]]) -> None:
+        self._starts, self._ends = np.sort(np.reshape(spans, (-1, 2)), axis=0).T
+
+    def at(self, times: Floats | Sequence[float]) -> Ints:
+        """How many have begun, and are not over, at each of the times."""
+        return np.searchsorted(self._starts, times, "right") - np.searchsorted(self._ends, times, "right")
 
 
 def has_only_kai_jobs(snapshot: Snapshot) -> bool:
@@ -33,7 +42,58 @@ def possible_actions_of_kai(cluster: SimulatedCluster, runs: Sequence[PodRun]) -
         yield "KAI's serving of the oldest job first"
     if _may_consolidate(cluster, own):
         yield "KAI's consolidation"
-    yield from (f"KAI's eviction of the stale gang {name}" for name in _stale_gangs(cluster, [pod for pod, _ in own]))
+    if any(pod.outcome == "preempted" and share.kai and share.kai.has_min_runtime for pod, share in own):
+        yield "KAI's minimum runtime before preemption"
+    yield from (f"KAI's eviction of the stale gang {name}" for name in _stale_gangs(cluster, own))
+    yield from (f"KAI's order of the pods of {name}" for name in _gangs_out_of_order([pod for pod, _ in own]))
+    yield from (f"KAI's serving of other jobs before the elastic gang {name}" for name in _growing_past(cluster, own))
+
+
+def _growing_past(cluster: SimulatedCluster, runs: Sequence[tuple[PodRun, QueueShare]]) -> Iterator[str]:
+    """The gangs that started a pod beyond their minimum while another job of their queue waited for room.
+
+    KAI's plugin `elastic` serves each job's minimum first.
+    """
+    minimums = {group.name: group.minimum for group in cluster.gangs.runs}
+    starts: defaultdict[tuple[str, QueueShare], list[float]] = defaultdict(list)
+    for pod, share in runs:
+        if pod.template.gang and pod.bound_at is not None:
+            starts[pod.template.gang, share].append(pod.bound_at)
+    beyond = {key: sorted(times)[minimums[key[0]] :] for key, times in starts.items() if len(times) > minimums[key[0]]}
+    if not beyond:
+        return
+    waits: defaultdict[str, defaultdict[str, list[tuple[float, float]]]] = defaultdict(lambda: defaultdict(list))
+    for pod, share in runs:
+        if pod.usable_nodes is not None and pod.usable_nodes.any():
+            waits[share.queue][pod.template.gang].append(_wait(pod))
+    of_queue = {queue: _SpanCounts(list(chain(*by_gang.values()))) for queue, by_gang in waits.items()}
+    for (name, share), times in beyond.items():
+        if share.queue in of_queue:
+            own = _SpanCounts(waits[share.queue][name])
+            if (of_queue[share.queue].at(times) > own.at(times)).any():
+                yield name
+
+
+def _gangs_out_of_order(runs: Sequence[PodRun]) -> Iterator[str]:
+    """The gangs of which a pod started while an unlike one waited. KAI tries none after the first that has no room."""
+    members: defaultdict[str, defaultdict[PodSpec, list[PodRun]]] = defaultdict(lambda: defaultdict(list))
+    for pod in runs:
+        if pod.template.gang:
+            members[pod.template.gang][pod.template.spec].append(pod)
+    for name, by_spec in members.items():
+        if any(_starts_past(some, others) for some, others in permutations(by_spec.values(), 2)):
+            yield name
+
+
+def _starts_past(pods: Sequence[PodRun], others: Sequence[PodRun]) -> bool:
+    """Whether one of the `pods` got a node while one of the `others` went on waiting."""
+    starts = np.array([pod.bound_at for pod in pods if pod.bound_at is not None])
+    return bool(_SpanCounts(list(map(_wait, others))).at(starts).any())
+
+
+def _wait(pod: PodRun) -> tuple[float, float]:
+    """From when to when it had no node."""
+    return pod.created_at, _end(pod) if pod.bound_at is None else pod.bound_at
 
 
 def _is_out_of_order(runs: Sequence[tuple[PodRun, QueueShare]]) -> bool:
@@ -41,7 +101,7 @@ def _is_out_of_order(runs: Sequence[tuple[PodRun, QueueShare]]) -> bool:
     last_start: dict[tuple[QueueShare, int], float] = {}
     for pod, share in runs:
         if pod.usable_nodes is not None and pod.usable_nodes.any():
-            start = _end(pod) if pod.bound_at is None else pod.bound_at
+            _, start = _wait(pod)
             if start < last_start.get((share, pod.priority), 0):
                 return True
             last_start[share, pod.priority] = start
@@ -56,17 +116,17 @@ def _may_consolidate(cluster: SimulatedCluster, runs: Sequence[tuple[PodRun, Que
     movable: defaultdict[PodSpec, list[tuple[float, float]]] = defaultdict(list)
     waiting: defaultdict[tuple[object, float], list[PodRun]] = defaultdict(list)
     for pod, share in runs:
-        if share.is_reclaimable and pod.bound_at is not None:
+        if share.may_be_consolidated and pod.bound_at is not None:
             movable[pod.template.spec].append((pod.bound_at, _end(pod)))
-        if share.is_reclaimable and pod.usable_nodes is not None and len(pod.usable_nodes) > 1:
+        if share.may_be_consolidated and pod.usable_nodes is not None and len(pod.usable_nodes) > 1:
             waiting[pod.template.gang or pod, max(pod.created_at, pod.held_until)].append(pod)
     if not (waiting and movable):
         return False
     times, free = _free_over_time(cluster)
-    running = {spec: _count_at(times, spans) for spec, spans in movable.items()}
+    running = {spec: _SpanCounts(spans).at(times) for spec, spans in movable.items()}
     all_running = np.sum(list(running.values()), axis=0)
     for (_, since), pods in waiting.items():
-        until = min(_end(pod) if pod.bound_at is None else pod.bound_at for pod in pods)
+        until = min(_wait(pod)[1] for pod in pods)
         span = slice(np.searchsorted(times, since, "right") - 1, np.searchsorted(times, until))
         specs = {pod.template.spec for pod in pods}
         alike = running.get(next(iter(specs))) if len(specs) == 1 else None
@@ -94,24 +154,20 @@ def _free_over_time(cluster: SimulatedCluster) -> tuple[Floats, dict[str, Floats
     return times, free
 
 
-def _count_at(times: Floats, spans: Sequence[tuple[float, float]]) -> Ints:
-    """How many of the spans have begun, and are not over, at each of the times."""
-    starts, ends = np.sort(np.array(spans), axis=0).T
-    return np.searchsorted(starts, times, "right") - np.searchsorted(ends, times, "right")
-
-
-def _stale_gangs(cluster: SimulatedCluster, runs: Sequence[PodRun]) -> Iterator[str]:
+def _stale_gangs(cluster: SimulatedCluster, runs: Sequence[tuple[PodRun, QueueShare]]) -> Iterator[str]:
     """The gangs that went on below their minimum, with no member that had succeeded, for over the grace period."""
     minimums = {group.name: group.minimum for group in cluster.gangs.runs}
     changes: defaultdict[str, list[tuple[float, int, bool]]] = defaultdict(list)
-    for pod in runs:
-        if pod.template.gang and pod.bound_at is not None:
+    grace_periods = {}
+    for pod, share in runs:
+        if pod.template.gang and pod.bound_at is not None and share.kai:
+            grace_periods[pod.template.gang] = share.kai.stale_seconds
             changes[pod.template.gang] += (pod.bound_at, 1, False), (_end(pod), -1, pod.outcome == "succeeded")
     for name, steps in changes.items():
         members = 0
         stale_since = math.inf
         for time, change, has_succeeded in sorted(steps):
-            if time > stale_since + _STALE_SECONDS:
+            if time > stale_since + grace_periods[name]:
                 yield name
                 break
             if has_succeeded:

@@ -152,7 +152,7 @@ def _of_rivals(bound: SpansByShare, waits: SpansByShare) -> Iterator[Caveat]:
     for rival, spans in bound.items():
         starts, ends = np.sort(np.array(spans), axis=0).T
         is_beyond_quota = rival.quotas is None or any(each.name in exceeded for each in rival.quotas)
-        may_lose_nodes = rival.is_reclaimable and is_beyond_quota
+        may_lose_nodes = rival.may_be_reclaimed and is_beyond_quota
         for share, (begins, stops) in waited.items():
             if not are_rivals(share, rival):
                 continue

@@ -55,11 +55,9 @@ def caveats_of_run(plane: ControlPlane, *, judges_workloads: bool) -> list[Cavea
 
 def defaults_of_run(plane: ControlPlane) -> list[Caveat]:
     """The settings that are taken at their defaults, in this cluster and in its members."""
-    found = []
-    if known := (*plane.runner.defaults, *plane.cluster.warnings.defaults):
-        scheduled = distinct_objects(pod.template for pod in plane.cluster.runs if pod.attempts or pod.waiting)
-        snapshot = Snapshot(defaults=known)
-        found += snapshot.defaults_for(scheduled, scores=_choice_may_matter(scheduled))
+    known = (*plane.runner.defaults, *plane.cluster.warnings.defaults)
+    scheduled = distinct_objects(pod.template for pod in plane.cluster.runs if pod.attempts or pod.waiting)
+    found = Snapshot(defaults=known).defaults_for(scheduled, scores=bool(known) and _choice_may_matter(scheduled))
     for member in plane.members.values():
         found += defaults_of_run(member)
     return found

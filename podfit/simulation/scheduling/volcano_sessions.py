@@ -27,7 +27,6 @@ _MESSAGES = {
     "overcommit": "Volcano does not enqueue its job, as the running and enqueued jobs would need too much {name}.",
     "share": "Volcano's queue {queue} would exceed its share of {name}.",
 }
-_ASSUMED = "Volcano's ConfigMap is not in the input, so its default configuration decides who waits in {}."
 
 
 class VolcanoSessions:
@@ -245,8 +244,6 @@ class VolcanoSessions:
         else:
             message = _MESSAGES[kind].format(queue=job.queue.spec.name, name=name)
             self._let_through(job, list(job.held))
-            if self._gate.rules.is_assumed and job.untold:
-                cluster.warnings.add(_ASSUMED, job.queue.spec.name)
         for pod in job.untold:
             if kind == "limit" and not pod.attempts:
                 job.held[pod] = None
