@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from itertools import islice
 
 from msgspec.structs import replace
 
 from podfit.encoding.model import Gang
-from podfit.events.group_status import GroupStatus, status_of
+from podfit.events.group_status import GroupStatus, MemberCounts
 from podfit.events.history import History
 from podfit.events.order import QueueOrder
 from podfit.events.pods import PodRun, QueueEntry
@@ -29,6 +30,7 @@ class GangRun:
     members: dict[PodRun, None] = field(default_factory=dict)
     waiting: dict[PodRun, None] = field(default_factory=dict)
     """The members that are neither bound nor gated."""
+    counts: MemberCounts = field(default_factory=MemberCounts)
     satisfied: bool = False
     """A member has been bound."""
     interrupted: bool = False
@@ -108,6 +110,7 @@ class GangTracker:
         if group is None:
             return
         self._to_recount[group] = None
+        group.counts.note_change(pod)
         if pod.node:
             group.satisfied = True
         if pod not in group.members or not pod.waiting or pod.is_gated:
@@ -152,8 +155,9 @@ class GangTracker:
             if gang is None:
                 continue
             if (group.implied or group.interrupted) and group.status and group.status.succeeded:
-                left = sum(pod.ended_at is None for pod in group.members)
-                gang = replace(gang, min_member=min(gang.min_member, left), task_minimums=())
+                # The newest members come first, as the oldest have mostly ended.
+                left = (pod for pod in reversed(group.members) if pod.ended_at is None)
+                gang = replace(gang, min_member=len(list(islice(left, gang.min_member))), task_minimums=())
             gangs[group.name] = replace(gang, satisfied=group.satisfied)
         return gangs
 
@@ -162,7 +166,7 @@ class GangTracker:
 
     def _set_status(self, group: GangRun, minimum: int) -> None:
         now = self._clock.now
-        status = status_of(group.members, minimum)
+        status = group.counts.status(group.members, minimum)
         if status != group.status:
             self._history.pod_groups.append((now, group.name, *status))
         group.status = status
@@ -200,7 +204,8 @@ class GangTracker:
             group.entry = entry
         entry.pods = pods
         for pod in pods:
-            pod.set_entry(entry)
+            if pod.entry is not entry:
+                pod.set_entry(entry)
         gated = gate(entry)
         queue.update(entry, pods[0].priority, wake_key=entry, gated=gated and bool(entry.place))
         if not entry.place:

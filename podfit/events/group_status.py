@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Container
 from typing import NamedTuple
 
 from podfit.events.pods import PodRun
@@ -16,40 +17,60 @@ class GroupStatus(NamedTuple):
     failed: int = 0
 
 
-def status_of(members: Iterable[PodRun], minimum: int) -> GroupStatus:
-    """A function of the members as they are now, so it is never stale."""
-    queued = gated = refused = bound = running = succeeded = failed = 0
-    for pod in members:
-        if pod.phase == "Running":
-            running += 1
-        elif pod.phase == "Succeeded":
-            succeeded += 1
-        elif pod.phase == "Failed":
-            failed += 1
-        elif pod.node:
-            bound += 1
+class MemberCounts:
+    """How many members of a group are in each state. A status costs only as much as the changes since the last."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[str] = Counter()
+        self._counted_as: dict[PodRun, tuple[str, ...]] = {}
+        self._changed: set[PodRun] = set()
+
+    def note_change(self, pod: PodRun) -> None:
+        """For a pod that has joined, left, or may be in another state."""
+        self._changed.add(pod)
+
+    def status(self, members: Container[PodRun], minimum: int) -> GroupStatus:
+        self._recount(members)
+        counts = self._counts
+        queued, gated, refused = counts["queued"], counts["gated"], counts["refused"]
+        bound, running, succeeded, failed = counts["bound"], counts["Running"], counts["Succeeded"], counts["Failed"]
+        placed = bound + running + succeeded
+        minimum = max(minimum, 1)
+        if succeeded >= minimum and not (queued or bound or running):
+            phase = "Finished"
+        elif failed and queued + placed < minimum:
+            phase = "Failed"
+        elif running + succeeded >= minimum:
+            phase = "Running"
+        elif placed >= minimum:
+            phase = "Scheduled"
+        elif placed and refused:
+            phase = "Unknown"
+        elif placed:
+            phase = "Scheduling"
+        elif queued - gated >= minimum:
+            phase = "PreScheduling"
         else:
-            queued += 1
-            if pod.is_gated:
-                gated += 1
-            if pod.condition and pod.condition.reason == "Unschedulable":
-                refused += 1
-    placed = bound + running + succeeded
-    minimum = max(minimum, 1)
-    if succeeded >= minimum and not (queued or bound or running):
-        phase = "Finished"
-    elif failed and queued + placed < minimum:
-        phase = "Failed"
-    elif running + succeeded >= minimum:
-        phase = "Running"
-    elif placed >= minimum:
-        phase = "Scheduled"
-    elif placed and refused:
-        phase = "Unknown"
-    elif placed:
-        phase = "Scheduling"
-    elif queued - gated >= minimum:
-        phase = "PreScheduling"
-    else:
-        phase = "Pending"
-    return GroupStatus(phase, placed, running, succeeded, failed)
+            phase = "Pending"
+        return GroupStatus(phase, placed, running, succeeded, failed)
+
+    def _recount(self, members: Container[PodRun]) -> None:
+        for pod in self._changed:
+            for state in self._counted_as.pop(pod, ()):
+                self._counts[state] -= 1
+            if pod in members:
+                states = self._counted_as[pod] = _states_of(pod)
+                for state in states:
+                    self._counts[state] += 1
+        self._changed = set()
+
+
+def _states_of(pod: PodRun) -> tuple[str, ...]:
+    if pod.phase in ("Running", "Succeeded", "Failed"):
+        return (pod.phase,)
+    if pod.node:
+        return ("bound",)
+    states: tuple[str, ...] = ("queued", "gated") if pod.is_gated else ("queued",)
+    if pod.condition and pod.condition.reason == "Unschedulable":
+        states += ("refused",)
+    return states

@@ -5,6 +5,7 @@ import random
 import pytest
 
 import podfit
+from podfit.events.gangs import GangTracker
 from podfit.simulation.gates.limit_backlog import LimitBacklog
 from tests import builders as build
 from tests.queues import plain_volcano as plain
@@ -285,3 +286,28 @@ def test_the_jobs_that_a_session_passes_over_could_not_start(seed, monkeypatch):
     monkeypatch.setattr(LimitBacklog, "set_needs", lambda *_: None)
     columns = "pod", "node", "bound_at"
     assert quick.pods.select(columns).equals(podfit.simulate(cluster, events=events).pods.select(columns))
+
+
+def test_elastic_jobs_of_unlike_pods_grow_in_turn():
+    """Once it has its minimum, a job gets one pod a turn, though its leader is unlike its workers."""
+    jobs = [volcano_job(name, "a", 100, replicas=8, minimum=2, gpu=1) for name in "xy"]
+    for job in jobs:
+        leader = volcano_job("leader", "a", 100, cpu=1)["spec"]["tasks"][0] | {"name": "leader"}
+        job["spec"]["tasks"].insert(0, leader)
+    pods = podfit.simulate([NODE, *QUEUES, *jobs], until=50).pods.drop_nulls("node")["pod"].to_list()
+    assert [sum(f"{name}-worker" in pod for pod in pods) for name in "xy"] == [4, 4]
+
+
+def test_a_job_that_grows_pod_by_pod_is_not_queued_again_for_each(monkeypatch):
+    sizes = []
+    requeue = GangTracker._requeue
+
+    def counted(tracker, names, *others, **options):
+        sizes.append(len(tracker.current[names[0]].waiting))
+        requeue(tracker, names, *others, **options)
+
+    monkeypatch.setattr(GangTracker, "_requeue", counted)
+    jobs = [volcano_job(name, name, 100, replicas=80, minimum=2, gpu=1) for name in "ab"]
+    run = podfit.simulate([*build.nodes("n", 10, gpu=8), *QUEUES, *jobs], until=50)
+    assert run.pods["node"].count() == 80
+    assert sum(sizes) < 1000

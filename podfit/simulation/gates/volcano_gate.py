@@ -104,6 +104,7 @@ class VolcanoGate:
             self._stop_waiting(job, pod)
         else:
             add_charges(job.allocated, job.bound.pop(pod), -1)
+            job.bound_of_task[pod.template.task] -= 1
             job.queue.priorities[job.priority] -= 1
             job.succeeded += outcome == "succeeded"
             if not job.is_ready:
@@ -190,6 +191,7 @@ class VolcanoGate:
 
     def _count_bound(self, job: VolcanoJobRun, pod: PodRun, charges: Charges) -> None:
         job.bound[pod] = charges
+        job.bound_of_task[pod.template.task] += 1
         add_charges(job.allocated, charges, 1)
         job.queue.priorities[job.priority] += 1
 

@@ -70,6 +70,7 @@ class VolcanoJobRun:
         self.minimum: Charges = {}
         self.waiting: dict[PodRun, Charges] = {}
         self.bound: dict[PodRun, Charges] = {}
+        self.bound_of_task: defaultdict[str, int] = defaultdict(int)
         self.succeeded = 0
         self.untold: dict[PodRun, None] = {}
         """The waiting pods that have not been given a reason since they came, or since the job was enqueued."""

@@ -6,10 +6,12 @@ Volcano opens a session every second. Here they follow one another at the same i
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from functools import partial
 
 from podfit.encoding.arrays import distinct_objects
+from podfit.encoding.model import Gang
 from podfit.encoding.queues import QueueHold
 from podfit.events.pods import PodRun, QueueEntry
 from podfit.simulation.cluster import SimulatedCluster
@@ -40,6 +42,8 @@ class VolcanoSessions:
         self._room = VolcanoRoom(self._gate, cluster.meters)
         self._last_seen: Hashable = None
         """The state that the last session has seen to."""
+        self._attempted: dict[QueueEntry, None] = {}
+        """The entries that may still list pods which this session has bound."""
         self._creating_pods: list[VolcanoJobRun] = []
         """The jobs that the last session enqueued, and whose controllers have been waiting for that."""
 
@@ -131,6 +135,7 @@ class VolcanoSessions:
             self._gate.recount()
             if job.waiting:
                 turns[queue] = self._may_start(queue)
+        self._update_entries()
 
     def _may_start(self, queue: VolcanoQueueRun) -> Iterator[VolcanoJobRun]:
         return queue.enqueued.may_start(partial(self._room_to_start, queue))
@@ -149,15 +154,19 @@ class VolcanoSessions:
         """Binds the pods that the job lacks for its minimum, or else one more. Adds it to `failed` if it cannot."""
         gang = self._cluster.gangs.for_solver([job.gang]).get(job.gang)
         least = max(gang.min_member - len(job.bound), 1) if gang else 1
-        are_alike = not gang or not (gang.task_minimums or len({pod.signature for pod in job.waiting}) > 1)
+        most = _pods_for_minimum(job, gang, least) if gang else 1
         without_node: set[int] = set()
         while True:
-            pods, refusal = self._allocatable(job, least if are_alike else len(job.waiting), without_node)
+            pods, refusal = self._allocatable(job, most, without_node)
             if len(pods) < least:
                 break
             if self._binds(job, pods, least):
                 return True
-            without_node.update(pod.signature for pod in pods)
+            if 1 < most < len(job.waiting) and len({pod.signature for pod in job.waiting}) > 1:
+                most = len(job.waiting)  # Later pods may make up the minimum.
+            else:
+                without_node.update(pod.signature for pod in pods)
+        self._update_entries()
         if refusal:
             self._refuse(job, refusal)
         failed.add(job)
@@ -195,21 +204,38 @@ class VolcanoSessions:
             return False
         signatures = {pod.signature for pod in pods}
         if entry.rejections and not cluster.holding and sum(map(self._placing.most_pods, signatures)) < least:
+            self._update_entries()
             self._tell_equals(job, signatures, entry.message)
             return False
         members = entry.pods
+        is_growing = len(pods) == 1 and job.is_ready and entry.gangs == (job.gang,)
         offered = set(pods)
-        entry.pods = [pod for pod in members if pod in offered or pod not in job.waiting]
+        entry.pods = pods if is_growing else [pod for pod in members if pod in offered or pod not in job.waiting]
         cluster.queue.take(entry)
         self._attempts.attempt(entry, optimize=False)
-        entry.pods = [pod for pod in members if pod.waiting]
-        if entry.pods and entry.place:
+        entry.pods = members
+        self._attempted[entry] = None
+        has_bound = any(not pod.waiting for pod in pods)
+        if has_bound and is_growing and entry.place:
             cluster.queue.move_to_backlog(entry)
+        else:
+            self._update_entries()
+        if not has_bound:
+            self._tell_equals(job, signatures, entry.message)
+        return has_bound
+
+    def _update_entries(self) -> None:
+        """Takes the pods that were bound out of their entries. Doing so after each pod of a large job is quadratic."""
+        cluster = self._cluster
+        attempted = self._attempted
+        if not attempted:
+            return
+        self._attempted = {}
+        for entry in attempted:
+            entry.pods = [pod for pod in entry.pods if pod.waiting]
+            if entry.pods and entry.place and entry.place != "gated":
+                cluster.queue.move_to_backlog(entry)
         cluster.gangs.requeue(cluster.queueing.gate_if_incomplete)
-        if any(not pod.waiting for pod in pods):
-            return True
-        self._tell_equals(job, signatures, entry.message)
-        return False
 
     def _needs_to_start(self, job: VolcanoJobRun, least: int, *, of_nodes: bool) -> Mapping[Check, int]:
         """No `least` of the job's pods can start with less."""
@@ -285,3 +311,16 @@ class VolcanoSessions:
             has_waiting_rival = rules.reclaims and any(each.enqueued for each in queues if each is not queue)
             if has_waiting_rival and queue.spec.is_reclaimable and self._room.is_beyond_share(queue):
                 gate.possible_evictions[f"Volcano's reclaiming from queue {queue.spec.name}"] = None
+
+
+def _pods_for_minimum(job: VolcanoJobRun, gang: Gang, least: int) -> int:
+    """How many of its waiting pods, taken in order, give the job `least` more and each task its minimum."""
+    lacking = Counter(dict(gang.task_minimums))
+    lacking.subtract(job.bound_of_task)
+    count = 0
+    for pod in job.waiting:
+        if max(lacking.values(), default=0) <= 0:
+            break
+        lacking[pod.template.task] -= 1
+        count += 1
+    return max(count, least)
