@@ -533,17 +533,21 @@ DEFAULT_KINDS: dict[str, CaveatKind] = {
         gist="the release schedules as the newest known one",
     ),
     "volcano-configuration": CaveatKind(
-        "rule", "Volcano is taken to have its default actions and plugins. If it has others, add its ConfigMap."
+        "rule",
+        "Volcano is taken to have its default actions and plugins. If it has others, add its ConfigMap.",
+        gist="Volcano has its default configuration",
     ),
     "volcano-flags": CaveatKind(
         "rule",
         "Volcano is taken to use all nodes. If its --node-selector or a node shard keeps it to some, "
         "give its pods a nodeSelector for those.",
+        gist="Volcano uses all nodes",
     ),
     "kai-configuration": CaveatKind(
         "rule",
         "KAI is taken to have its default actions, plugins and flags. If it has others, add its Config and its "
         "SchedulingShards.",
+        gist="KAI has its default configuration",
     ),
     "topology-manager": CaveatKind(
         "rule",

@@ -77,7 +77,7 @@ def _jobs_that_hold_nodes(demand: TimedDemand, target: WaitTarget) -> _Jobs:
     requests[is_split, POD_SLOT] = 0
     # When a running pod ends, its Job may create another, which can preempt as a pending pod can.
     preemptors = (pod for pod in demand.prepared.snapshot.pods if not pod.node or _may_have_successor(pod.template))
-    top_priority = max((pod.template.spec.priority for pod in preemptors), default=0)
+    top_priority = max((_preempting_priority(pod.template) for pod in preemptors), default=0)
     members: defaultdict[str | int, list[int]] = defaultdict(list)
     for number, pod in enumerate(demand.pods):
         members[pod.template.gang or number].append(number)
@@ -95,6 +95,15 @@ def _jobs_that_hold_nodes(demand: TimedDemand, target: WaitTarget) -> _Jobs:
             charges.append(quotas.of([pod.template for pod in pods], is_split=bool(is_split[numbers[0]])))
     table = np.array(rows, float).reshape(len(rows), 2 + requests.shape[1])
     return _Jobs(table[:, 0], table[:, 1], table[:, 2:], charges)
+
+
+def _preempting_priority(template: Template) -> int:
+    """Volcano and KAI preempt by the priority of the job, which may be above that of its pods."""
+    own = template.spec.priority
+    if (share := template.share) is None or template.is_row:
+        return own
+    of_job = share.volcano.priority if share.volcano else share.priority
+    return own if of_job is None else max(own, of_job)
 
 
 def _may_have_successor(template: Template) -> bool:

@@ -10,7 +10,7 @@ from podfit.encoding.errors import InputError
 from podfit.scenarios.formats.excerpts import RESOURCES, excerpt
 from tests import builders as build
 from tests.queues.test_limits import kai_queue
-from tests.queues.test_questions import QUICK
+from tests.queues.test_questions import CATALOG, QUICK
 from tests.queues.test_sharing import NODE, kai_pod, outcome, volcano_pod
 from tests.queues.test_volcano_configuration import configured
 from tests.scenarios.helpers import dumped
@@ -187,3 +187,12 @@ def test_a_snapshot_keeps_the_rules_and_no_addresses():
 def test_a_faulty_shard_is_named():
     with pytest.raises(InputError, match=r"SchedulingShard.*plugins"):
         podfit.place([NODE, kai_pod("y", "a", 1), shard(plugins=3)])
+
+
+@pytest.mark.parametrize(("priority", "is_bounded"), [(100, True), (0, False)])
+def test_rows_that_a_workload_may_preempt_prove_no_bound(priority, is_bounded):
+    """The pod's own priority is 0, and that of its workload is 50."""
+    jobs = [{"job": name, "queue": "a", "gpu": 8, "duration": "1h", "priority": priority} for name in "xy"]
+    pod = kai_pod("z", "a", 1, annotations={"podfit/duration": "1"})
+    sized = podfit.size(podfit.load(kai_queue("a"), pod, pods=jobs), CATALOG, wait="1m", **QUICK)
+    assert bool(sized.bound) == is_bounded

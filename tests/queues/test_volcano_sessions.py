@@ -311,3 +311,8 @@ def test_a_job_that_grows_pod_by_pod_is_not_queued_again_for_each(monkeypatch):
     run = podfit.simulate([*build.nodes("n", 10, gpu=8), *QUEUES, *jobs], until=50)
     assert run.pods["node"].count() == 80
     assert sum(sizes) < 1000
+
+
+def test_elastic_jobs_whose_minimums_are_within_their_shares_cannot_block_each_other():
+    jobs = [volcano_job(name, name, 100, replicas=16, minimum=2, gpu=1) for name in "ab"]
+    assert outcome(podfit.simulate([*build.nodes("n", 2, gpu=8), *QUEUES, *jobs])) == (True, set())

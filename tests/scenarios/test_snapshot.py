@@ -212,3 +212,15 @@ def test_a_snapshot_fetches_every_kind_that_is_read():
 
     # Karmada's objects are in a control plane of their own, which has no nodes to take a snapshot of.
     assert sorted(each for each in read if not is_fetched(*each) and not each[0].endswith("karmada.io")) == []
+
+
+def test_the_config_maps_beside_volcanos_scheduler_are_listed(tmp_path, monkeypatch):
+    scheduler = with_metadata(deployment("scheduler", 1, namespace="batch"), labels={"app": "volcano-scheduler"})
+    lists = {"nodes": [node("n")], "pods": [], "configmaps": [], "deployments.apps": [live(scheduler)]}
+    for name, items in lists.items():
+        saved(tmp_path, f"{name}.json", json.dumps({"items": items}))
+    saved(tmp_path, "kubectl", KUBECTL).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    (tmp_path / "out").mkdir()
+    podfit.snapshot(tmp_path / "out" / "cluster.json")
+    assert "get configmaps --namespace=batch" in (tmp_path / "calls").read_text()

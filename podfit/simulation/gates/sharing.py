@@ -108,6 +108,10 @@ def _may_block_each_other(cluster: SimulatedCluster) -> bool:
             lasting.append(pod.template)
         elif pod.template.share and pod.attempts and pod.ended_at is not None:
             jobs.setdefault(pod.template.gang or pod.name, []).append(pod.template)
+    for group in cluster.gangs.runs:
+        members = jobs.get(group.name, [])
+        if len({each.spec for each in members}) == 1:
+            del members[max(group.minimum, 1) :]  # The others start one by one.
     return may_block_each_other(jobs.values(), lasting, cluster.nodes.values())
 
 
