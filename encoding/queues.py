@@ -75,6 +75,10 @@ class Preemption(Value, frozen=True):
     borrowing_threshold: int | None = None
     """The highest priority that it may then evict."""
 
+    @property
+    def is_enabled(self) -> bool:
+        return self.within_queue != "Never" or self.reclaim != "Never"
+
 
 class Fungibility(Value, frozen=True):
     """When the search for a flavor goes on to the next one."""
@@ -104,6 +108,10 @@ class ClusterQueue(Value, frozen=True):
     """Each AdmissionCheck, with the flavors that it is for; with none, it is for all."""
     orders_by_usage: bool = False
     """Admission fair sharing: the past usage of its LocalQueues orders the workloads."""
+
+    @property
+    def has_choice_of_flavors(self) -> bool:
+        return any(len(group.flavors) > 1 for group in self.groups)
 
 
 class LocalQueue(Value, frozen=True):

@@ -7,6 +7,7 @@ for each pending pod, in queue order. `NOWHERE` is the node of a pod that is evi
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -137,6 +138,12 @@ class Problem:
         """(signatures,): all the pods that a plan finds a place for."""
         self.quotas = queue_quotas(self.start, self.wanted, self.running) if quotas is None else quotas
         self._members: dict[Counter, Bools] = {}
+
+    def without_quorums(self) -> Problem:
+        """A copy in which any part of a gang may be placed. Gangs that are `blocked` stay so."""
+        problem = copy(self)
+        problem.quorums = []
+        return problem
 
     @cached_property
     def couplings(self) -> Couplings:

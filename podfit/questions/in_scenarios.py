@@ -67,7 +67,9 @@ def flat_figures(result: Answer) -> dict[str, Any]:
     for name, value in result.figures().items():
         add(name, value)
     flat |= {name: len(table) for name, table in result.tables.items() if name not in flat}
-    return flat | _other_outcomes(cast("Simulation", result), flat) if result.question == "simulate" else flat
+    if result.question == "simulate":
+        flat |= _other_outcomes(cast("Simulation", result), flat)
+    return flat
 
 
 def _other_outcomes(run: Simulation, figures: Mapping[str, Any]) -> dict[str, Any]:

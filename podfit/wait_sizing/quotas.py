@@ -28,8 +28,7 @@ class JobQuotas:
         self._queues = queues if queues and queues.is_complete else Queues()
         self._tree = QuotaTree(self._queues)
         self._of_kueue = cache(self._find_in_kueue)
-        policies = [each.preemption for each in self._queues.cluster_queues.values()]
-        self._kueue_preempts = any(each.within_queue != "Never" or each.reclaim != "Never" for each in policies)
+        self._kueue_preempts = any(each.preemption.is_enabled for each in self._queues.cluster_queues.values())
 
     def may_evict(self, template: Template) -> bool:
         """Whether its queue may take a running pod's quota away."""

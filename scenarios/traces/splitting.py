@@ -78,7 +78,7 @@ def with_jobs_split(inventory: Inventory, nodes: Sequence[Node]) -> Inventory:
 
 
 def caveats_of_splitting(drafts: Iterable[Draft]) -> Iterator[Caveat]:
-    """A job may need all that it asks for on its few nodes, as one process of many threads does."""
+    """For the jobs that have more pods than they ask for nodes, and that may be one process of many threads."""
     for draft in drafts:
         job = draft.whole_job
         if job and draft.row and not job.is_known_to_spread and job.pods > job.least_pods:

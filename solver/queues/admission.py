@@ -344,7 +344,7 @@ class KueueScheduler:
         return self._fits_alone[key]
 
     def _victims(self, trial: PreemptionTrial) -> list[QueuedWorkload]:
-        if trial.policy.within_queue == trial.policy.reclaim == "Never":
+        if not trial.policy.is_enabled:
             return []
         strategies = self.queues.fair_strategies
         return victims_by_share(trial, strategies) if strategies else victims_by_priority(trial)

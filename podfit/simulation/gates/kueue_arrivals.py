@@ -42,7 +42,7 @@ class ArrivalComparison:
     def _is_uncontended(self, decisions: Decisions) -> bool:
         """Whether all workloads have quota for all their pods, with no eviction and no choice of flavor."""
         queues = self._admission.queues.cluster_queues
-        has_choice = any(len(group.flavors) > 1 for queue in queues.values() for group in queue.groups)
+        has_choice = any(queue.has_choice_of_flavors for queue in queues.values())
         return not (has_choice or decisions.evicted) and all(
             each.assignment and sum(each.assignment.pods) == sum(pod_set.pods for pod_set in each.pod_sets)
             for each, *_ in self._before

@@ -6,7 +6,7 @@ workload has chosen. A dry run of either speaks for all the requests that are wi
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -58,7 +58,7 @@ class DryRuns:
         holder: QuotaHolder,
         chooser: FlavorChooser,
         find_victims: FindVictims,
-        workload_in: Callable[[int], QueuedWorkload],
+        workloads: Mapping[int, QueuedWorkload],
         prospects: Sequence[Prospect],
         *,
         shares_fairly: bool,
@@ -67,7 +67,7 @@ class DryRuns:
         self._holder = holder
         self._chooser = chooser
         self._find_victims = find_victims
-        self._workload_in = workload_in
+        self._workloads = workloads
         self._prospects = prospects
         self._keys = quota_keys(queue)
         self._only_flavors = {group.flavors[0] for group in queue.groups if len(group.flavors) == 1}
@@ -88,7 +88,7 @@ class DryRuns:
             first = unknown[0]
             key = self._keys[keys[first]]
             margins = RequestMargins(self._holder)
-            number = self._prospect(self._workload_in(askers.slots[first]), key, int(amounts[first]), margins)
+            number = self._prospect(self._workloads[askers.slots[first]], key, int(amounts[first]), margins)
             least, most = (complex(points[first].real, each) for each in margins.range_of(key, amounts[first]))
             at = self._least.searchsorted(least, "right")
             self._least = np.concatenate((self._least[:at], [least], self._least[at:]))
@@ -106,7 +106,7 @@ class DryRuns:
         while len(unknown):
             if applied == len(self._failed):
                 first = int(unknown[0])
-                if not self._fails(self._workload_in(askers.slots[first]), askers.classes[first], usages[first]):
+                if not self._fails(self._workloads[askers.slots[first]], askers.classes[first], usages[first]):
                     return first
             failed = self._failed[applied]
             applied += 1

@@ -50,13 +50,13 @@ class SureFailures:
         self.workloads: dict[int, QueuedWorkload] = {}
         """By slot."""
         self._keys = quota_keys(queue)
-        self._has_choice = any(len(group.flavors) != 1 for group in queue.groups)
         prospects = sorted((Prospect(*each) for each in product(Fit, range(holder.root.height + 1))), key=chooser.merit)
         self._is_possible = np.array([each.fit > Fit.NEVER for each in prospects])
         """For each prospect, from the worst to the best; and so is `_ends_search`."""
         self._ends_search = np.array([chooser.ends_search(each) for each in prospects])
-        parts = queue, holder, chooser, find_victims, self.workloads.__getitem__, prospects
-        self._new_dry_runs = partial(DryRuns, *parts, shares_fairly=shares_fairly)
+        self._new_dry_runs = partial(
+            DryRuns, queue, holder, chooser, find_victims, self.workloads, prospects, shares_fairly=shares_fairly
+        )
         self._dry_runs: DryRuns | None = None
         self._cycles: Ints = np.zeros(_FIRST_SLOTS, np.int64)
         """(slots,): how long a search from the first flavors takes to fail; or `_MAY_START`, or `_UNKNOWN`."""
@@ -109,7 +109,8 @@ class SureFailures:
         while len(chunk := slots[start : 4 * start + _FIRST_CHUNK]):
             cycles = self._cycles_of_chunk(chunk, resuming)
             if (last := _first_stop(cycles)) < len(chunk):
-                return np.concatenate([*found, cycles[: last + (cycles[last] == ENDLESS)]])
+                end = last + 1 if cycles[last] == ENDLESS else last
+                return np.concatenate([*found, cycles[:end]])
             found.append(cycles)
             start += len(chunk)
         return np.concatenate(found)
@@ -130,7 +131,7 @@ class SureFailures:
         self._is_uncovered = np.pad(self._is_uncovered, (more_slots, more_pod_sets))
 
     def _cycles_of_chunk(self, slots: Ints, resuming: Collection[int]) -> Ints:
-        """As in `_cycles`. None is `_UNKNOWN` up to the `_first_stop`."""
+        """The cycles that each slot takes to fail, or `_MAY_START`. Those after the `_first_stop` may be `_UNKNOWN`."""
         cycles: Ints = self._cycles[slots]
         for slot in resuming:
             for position in (slots == slot).nonzero()[0]:
@@ -141,7 +142,7 @@ class SureFailures:
         return cycles
 
     def _remaining_cycles(self, slot: int) -> int:
-        """As in `_cycles`, for a search that goes on from its workload's `next_flavors`."""
+        """The cycles until a search that goes on from its workload's `next_flavors` fails; or `_MAY_START`."""
         workload = self.workloads[slot]
         next_flavors = workload.next_flavors
         key = slot, search_state(workload)
@@ -161,13 +162,15 @@ class SureFailures:
 
     def _search(self, slots: Ints) -> Ints:
         """As `_cycles_of_chunk`, for searches from the first flavors. They all advance a cycle at a time."""
-        dry_runs = self._dry_runs = self._dry_runs or self._new_dry_runs()
+        if self._dry_runs is None:
+            self._dry_runs = self._new_dry_runs()
+        dry_runs = self._dry_runs
         standings = self._standing[slots]
         askers = Askers(slots, standings, dry_runs.outlook.standing_classes(standings))
         cycles = np.ones(len(slots), np.int64)
         starts = np.zeros((len(slots), self._requests.shape[2], len(self._queue.groups)), np.int64)
         positions, attempts = self._has_attempt[slots].nonzero()
-        if not self._has_choice:
+        if not self._queue.has_choice_of_flavors:
             totals = np.maximum(self._requests[slots[positions], attempts], 0).sum(axis=1)
             (may_start,) = (~dry_runs.outlook.lacks_quota(totals.T, standings[positions])).nonzero()
             positions = positions[may_start]

@@ -53,6 +53,4 @@ def _is_bound_pod_by_pod(template: Template) -> bool:
 
 def _is_plain(queue: ClusterQueue, contended: bool) -> bool:
     """Whether it makes no difference if a job waits for room before its admission or after it."""
-    has_choice = any(len(each.flavors) > 1 for each in queue.groups)
-    preempts = queue.preemption.within_queue != "Never" or queue.preemption.reclaim != "Never"
-    return not (contended or queue.strict or has_choice or preempts)
+    return not (contended or queue.strict or queue.has_choice_of_flavors or queue.preemption.is_enabled)

@@ -97,9 +97,8 @@ class Rejections:
                 obstacle = f"{obstacle.removesuffix(own_name)}its gang"
             return Rejection(frozenset({GANG, "MinResources"}), f"Cannot start: {obstacle}.", final=True)
         quorum = next(iter(problem.quorums), None)
-        problem.quorums = []
         placing.placer.forget()
-        placed = placing.place_all(pods, problem, within)
+        placed = placing.place_all(pods, problem.without_quorums(), within)
         stuck = {pod.signature: pod for pod in pods if not pod.host}.values()
         rejections = [self.of_pod(pod) for pod in stuck] or [Rejection(frozenset({"NoOrder"}), "")]
         certain = not placed or (quorum is not None and self._falls_short_in_any_order(pods, placed, problem, quorum))

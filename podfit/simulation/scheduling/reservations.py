@@ -38,8 +38,7 @@ class Reservations:
         """The members that find a node keep it. The timeout starts when the first of them does."""
         cluster = self._cluster
         with cluster.occupancy.without(entry.pods):
-            problem = self._placing.problem(entry.pods, gangs)
-        problem.quorums = []
+            problem = self._placing.problem(entry.pods, gangs).without_quorums()
         held_before = any(pod.hold for pod in entry.pods)
         for pod in self._placing.place_all(entry.pods, problem, within):
             cluster.hold(pod, "reserved")

@@ -14,7 +14,7 @@ from podfit.encoding.rules.device_claims import PLUGIN
 from podfit.events.pods import PodRun
 from podfit.simulation.occupancy import Occupancy
 from podfit.simulation.waiting.claim_sets import NO_SET, ClaimSets
-from podfit.simulation.waiting.needs import CLAIMS, DEMAND, NO_LEADER, PODS
+from podfit.simulation.waiting.needs import CLAIMS, DEMAND, NO_LEADER, PODS, common_number
 
 _MOST_BESIDE_A_LEADER = 8
 """If so many pods of a gang have devices on their leader's node, any number is taken to."""
@@ -49,8 +49,7 @@ class ClaimRoom:
 
         `with_shared` takes in the claims that they share and that keep them on one node.
         """
-        kinds = set(map(self._kind_of, signatures))
-        kind = kinds.pop() if len(kinds) == 1 else NO_CLAIMS
+        kind = common_number(map(self._kind_of, signatures), NO_CLAIMS)
         of_leader = NO_CLAIMS if leader == NO_LEADER else self._kind_of(leader)
         if kind == of_leader == NO_CLAIMS:
             return NO_CLAIMS
@@ -111,7 +110,8 @@ class ClaimRoom:
         """The indices of the needs of each level, with the devices that are in use for them."""
         if now := self._occupancy.state.allocations:
             for level in np.bincount(levels).nonzero()[0].tolist():
-                yield (levels == level).nonzero()[0], self._above(int(priorities[level - 1])) if level else now
+                in_use = self._above(int(priorities[level - 1])) if level else now
+                yield np.flatnonzero(levels == level), in_use
 
     def _most_pods(self, allocations: Allocations, numbers: Ints, rows: Ints, enough: int) -> Ints:
         """(numbers, rows). Pods whose shared claims have no devices yet need a node on which the first gets them."""

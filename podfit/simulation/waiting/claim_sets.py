@@ -24,6 +24,8 @@ _FIRST_SETS = 16
 
 
 class _Family:
+    """Claim sets that differ only in the capacities that they ask for. Each is a member, with a number."""
+
     def __init__(self, table: ClaimTable, tracked: Bools, capacities: int) -> None:
         self._table = table
         self.tracked = tracked
@@ -52,19 +54,21 @@ class _Family:
         searched = self._searched.setdefault(usage, {})
         most: Ints = np.full(len(members), UNLIMITED)
         least = np.zeros(len(members), np.int64)
-        news = searched
+        unapplied = searched
         while True:
-            excess = amounts[:, None] - self._amounts[list(news)]
-            pods = np.fromiter(news.values(), np.int64)
+            excess = amounts[:, None] - self._amounts[list(unapplied)]
+            pods = np.fromiter(unapplied.values(), np.int64)
             of_smaller = np.where((excess >= 0).all(axis=2), pods, UNLIMITED)
             np.minimum(most, of_smaller.min(axis=1, initial=UNLIMITED), out=most)
-            least = np.maximum(least, np.where((excess <= 0).all(axis=2), pods, 0).max(axis=1, initial=0))
+            of_larger = np.where((excess <= 0).all(axis=2), pods, 0)
+            np.maximum(least, of_larger.max(axis=1, initial=0), out=least)
             (unknown,) = (least < np.minimum(most, enough)).nonzero()
             if not len(unknown):
                 return np.asarray(most, np.int64)
-            middle = int(members[unknown[amounts[unknown].sum(axis=1).argsort()[len(unknown) // 2]]])
-            news = {middle: self._table.most_pods(usage, self._claims[middle])}
-            searched |= news
+            by_size = unknown[amounts[unknown].sum(axis=1).argsort()]
+            middle = int(members[by_size[len(by_size) // 2]])
+            unapplied = {middle: self._table.most_pods(usage, self._claims[middle])}
+            searched |= unapplied
 
 
 class ClaimSets:

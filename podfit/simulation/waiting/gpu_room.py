@@ -11,7 +11,7 @@ from podfit.encoding.devices import Devices, shares_per_device
 from podfit.encoding.rules.devices import DevicesFit
 from podfit.simulation.occupancy import Occupancy
 from podfit.simulation.waiting.lower_priorities import LowerPriorities
-from podfit.simulation.waiting.needs import NO_GPUS
+from podfit.simulation.waiting.needs import NO_GPUS, common_number
 
 _FEW_REQUESTS = 16
 """With more requests than this, it pays to test the equal ones only once."""
@@ -28,8 +28,7 @@ class GpuRoom:
 
     def request_of(self, signatures: list[int]) -> int:
         """The request that pods of those signatures make; `NO_GPUS` unless they all make the same."""
-        requests = set(map(self._request_of, signatures))
-        return requests.pop() if len(requests) == 1 else NO_GPUS
+        return common_number(map(self._request_of, signatures), NO_GPUS)
 
     def copies(self, requests: Ints, levels: Ints, priorities: Ints, rows: Ints) -> Ints:
         """(requests, rows): the most pods that fit. A request of level n has the room of the first n `priorities`."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from heapq import heappop, heappush
 from typing import NamedTuple
 
@@ -40,6 +41,12 @@ class EntryNeed(NamedTuple):
         """As in `NeedTable.columns`."""
         numbers = self.kind, self.gpus, self.claims, self.leader
         return 0, self.pods, self.priority, self.preempts, *numbers, self.milliseconds, *self.demand
+
+
+def common_number(numbers: Iterable[int], otherwise: int) -> int:
+    """The number that the pods of an entry all have, such as that of their claims; `otherwise` if they differ."""
+    distinct = set(numbers)
+    return distinct.pop() if len(distinct) == 1 else otherwise
 
 
 class NumberedNeeds:

@@ -283,7 +283,7 @@ class RoomTest:
             is_within_spare = (totals[:, None] <= reserved.spare[among_reserved]).all(axis=2)
             copies[:, kept] *= is_within_spare | ~reserved.binds(needs)[:, None]
         has_room: Bools = self.kinds.most_pods(needs[KIND], rows, copies, with_rules=True) >= needs[PODS]
-        if self._any_has_leader and len(led := (has_room & (needs[LEADER] != NO_LEADER)).nonzero()[0]):
+        if self._any_has_leader and len(led := np.flatnonzero(has_room & (needs[LEADER] != NO_LEADER))):
             has_room[led] = self._has_room_for_leaders(needs[:, led], priorities, rows, room, copies[led])
         return has_room
 
