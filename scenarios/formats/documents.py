@@ -18,7 +18,7 @@ from typing import Any
 import msgspec
 
 from podfit.encoding.errors import InputError
-from podfit.scenarios.formats.wrong_files import CUT_SHORT
+from podfit.scenarios.formats.wrong_files import CUT_SHORT, refuse_binary_format
 from podfit.scenarios.limits import MAX_DEPTH, MAX_FILE_BYTES, MAX_UNPACKED_BYTES
 
 STDIN = "-"
@@ -103,6 +103,7 @@ def to_utf8(data: bytes) -> bytes:
     try:
         return data if encoding == "utf-8" and data.isascii() else data.decode(encoding).encode()
     except UnicodeDecodeError as error:
+        refuse_binary_format(data)
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(f"line {line}: not valid {encoding.upper()} text; save the file as UTF-8") from None
 

@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 import yaml
 
-from podfit import InputError, load, size
+from podfit import InputError, load, simulate, size
 from podfit.scenarios.formats import documents, workbooks
 from podfit.scenarios.formats.sources import read_sheet
 from tests.builders import as_list, deployment, live, node, pod
@@ -188,6 +188,11 @@ def test_a_stored_number_keeps_its_point_beside_text_with_decimal_commas():
 def test_a_refusal_names_the_cause(tmp_path, content, words):
     with pytest.raises(InputError, match=words):
         load(saved(tmp_path, "nodes.txt", content))
+
+
+def test_an_archive_in_place_of_a_scenario_or_a_trace_is_told(tmp_path):
+    with pytest.raises(InputError, match="bunzip2"):
+        simulate(saved(tmp_path, "jobs.swf.bz2", bz2.compress(b"; Version: 2.2")))
 
 
 def test_a_chart_with_no_templates_of_its_own_is_told(tmp_path):
