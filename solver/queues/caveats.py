@@ -36,13 +36,28 @@ def of_missing_input(admission: KueueScheduler, workload: QueuedWorkload) -> Ite
     reads_labels = any(each.key != NAMESPACE_NAME for each in queue.namespaces or ())
     if reads_labels and namespace not in queues.declared_namespaces:
         yield caveat("queue-input", f"the labels of the namespace {namespace}")
-    if not queues.has_configuration:
-        # A quota of what no pod can request, such as `cpu_credits`, is charged by one of Kueue's transformations.
-        for resource in (name for group in queue.groups for name in group.resources if not is_resource_name(name)):
-            yield caveat("queue-input", f"Kueue's configuration, which says what counts as {resource}")
-    if queues.is_live and not queues.has_configuration:
-        for resource in (name for each in workload.pod_sets for name in admission.choosers[queue.name].uncovered(each)):
+    if queues.has_configuration:
+        return
+    uncovered = [name for each in workload.pod_sets for name in admission.choosers[queue.name].uncovered(each)]
+    for resource in _transformed_resources(queue, workload, uncovered):
+        yield caveat("queue-input", f"Kueue's configuration, which says what counts as {resource}")
+    if queues.is_live:
+        for resource in uncovered:
             yield caveat("queue-input", f"Kueue's configuration, which may exempt {resource}")
+
+
+def _transformed_resources(queue: ClusterQueue, workload: QueuedWorkload, uncovered: Sequence[str]) -> Iterator[str]:
+    """The queue's resources that one of Kueue's transformations may charge for a workload's requests.
+
+    One that no pod can request, such as `cpu_credits`, has no other use. And a quota of `nvidia.com/total-gpumem` may
+    stand for a resource of the same vendor that is `uncovered` by the queue, such as `nvidia.com/gpumem`.
+    """
+    requested = {name for each in workload.pod_sets for name, _ in each.requests}
+    vendors = {name.partition("/")[0] for name in uncovered if "/" in name}
+    for group in queue.groups:
+        for name in group.resources:
+            if not is_resource_name(name) or (name not in requested and name.partition("/")[0] in vendors):
+                yield name
 
 
 def of_unseen_room(admission: KueueScheduler, workload: QueuedWorkload, given: FlavorAssignment) -> Iterator[Caveat]:

@@ -5,7 +5,7 @@ import pytest
 import podfit
 from tests import builders as build
 from tests.builders import caveat_ids, live, node, nodes
-from tests.queues.objects import GPU, QUEUE, at_second, configuration, flavor, job, queue, workload
+from tests.queues.objects import GPU, QUEUE, at_second, configuration, flavor, group, job, queue, workload
 from tests.queues.test_admission import ANY, MODELS, PREEMPTS, PRIORITIES, ROOM, TWO_MODELS, running
 
 QUICK = {"deterministic": True, "time_limit": 2}
@@ -206,6 +206,26 @@ def test_a_quota_of_credits_needs_the_configuration_that_charges_them():
     spec["resourceGroups"].append({"coveredResources": ["gpu_credits"], "flavors": [in_credits]})
     plan = podfit.place([*ROOM, ANY, flavor("credits"), *objects, job("j", "q")], **QUICK)
     assert (plan.conclusion, caveat_ids(plan)) == (None, {"queue-input"})
+
+
+TO_TOTAL = {"input": "vendor.io/memory", "strategy": "Replace", "outputs": {"vendor.io/total": 1}}
+
+
+@pytest.mark.parametrize(
+    ("quota", "settings", "conclusion"),
+    [
+        pytest.param("vendor.io/total", [], None, id="a transformation may be missing"),
+        pytest.param("vendor.io/total", [configuration(resources={"transformations": [TO_TOTAL]})], True, id="given"),
+        pytest.param("vendor.io/total", [configuration()], False, id="there is none"),
+        pytest.param("other.io/total", [], False, id="the quota is of another vendor"),
+    ],
+)
+def test_a_quota_may_stand_for_another_resource_of_its_vendor(quota, settings, conclusion):
+    queues = queue("q", 0, resourceGroups=[group({"any": {quota: 8}})])
+    asking = job("j", "q")
+    asking["spec"]["template"]["spec"]["containers"][0]["resources"] = {"limits": {"vendor.io/memory": 4}}
+    cluster = podfit.load(ANY, queues, settings, asking, nodes={"name": "n", "cpu": 8, "vendor.io/memory": 8})
+    assert podfit.place(cluster, **QUICK).conclusion is conclusion
 
 
 def ready_within(timeout, version="v1beta2", **more):
