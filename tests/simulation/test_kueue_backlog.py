@@ -2,6 +2,7 @@
 
 import random
 
+import numpy as np
 import pytest
 
 import podfit
@@ -54,7 +55,17 @@ def random_workloads(queues, names, count, seed):
     return workloads
 
 
-def history(scheduler, queues, names, count, seed):
+def history(*case):
+    return [
+        (
+            [(each.name, each.assignment) for each in step.admitted],
+            [(each.name, each.evicted_for) for each in step.evicted],
+        )
+        for step in steps(*case)
+    ]
+
+
+def steps(scheduler, queues, names, count, seed):
     """The decisions as most workloads come at once, and then one ends or comes at a time."""
     draw = random.Random(seed)
     admission = scheduler(queues, {})
@@ -62,18 +73,15 @@ def history(scheduler, queues, names, count, seed):
     late = workloads[-count // 5 :]
     for workload in workloads[: -len(late)]:
         admission.submit(workload)
-    steps = []
     while True:
-        decisions = admission.settle()
-        admitted = [(each.name, each.assignment) for each in decisions.admitted]
-        steps.append((admitted, [(each.name, each.evicted_for) for each in decisions.evicted]))
+        yield admission.settle()
         running = [each for each in workloads if each.assignment]
         if late and (not running or draw.random() < 0.3):
             admission.submit(late.pop(0))
         elif running:
             admission.withdraw(draw.choice(running))
         else:
-            return steps
+            return
 
 
 @pytest.mark.parametrize("seed", range(13, 25))
@@ -84,10 +92,12 @@ def test_random_queues_decide_as_if_every_cycle_ran(seed, monkeypatch):
     assert history(BackloggedKueue, *case) == history(KueueScheduler, *case)
 
 
-BORROWING = {"borrowWithinCohort": {"policy": "LowerPriority"}}
+POLICIES = pytest.mark.parametrize(
+    "policy", [{}, {"borrowWithinCohort": {"policy": "LowerPriority"}}], ids=["fair sharing", "borrowWithinCohort"]
+)
 
 
-@pytest.mark.parametrize("policy", [{}, BORROWING], ids=["fair sharing", "borrowWithinCohort"])
+@POLICIES
 @pytest.mark.parametrize("flavors", [["any"], ["a", "b"]], ids=" ".join)
 @pytest.mark.parametrize("seed", range(3))
 def test_preemption_while_borrowing_decides_as_if_every_cycle_ran(seed, flavors, policy):
@@ -95,28 +105,44 @@ def test_preemption_while_borrowing_decides_as_if_every_cycle_ran(seed, flavors,
     assert history(BackloggedKueue, *case) == history(KueueScheduler, *case)
 
 
+def work_for_each_admission(*case, admissions=100):
+    """The searches for victims, and the looks at a quota, while the backlog is still about as long as at first.
+
+    Steps in which jobs preempt each other for ever are left out. A longer backlog has more of them, and they are cut
+    short before the rest of the queue is tried, so their many admissions would hide the cost of that.
+    """
+    totals = np.zeros(3)
+    with pytest.MonkeyPatch.context() as patch:
+        searches = counting(patch, KueueScheduler, "_victims")
+        prospects = counting(patch, FlavorChooser, "prospect")
+        admitted = counting(patch, KueueScheduler, "_admit")
+        for step in steps(*case):
+            if not step.is_endless:
+                totals += len(searches), len(prospects), len(admitted)
+            if totals[-1] >= admissions:
+                break
+            for calls in (searches, prospects, admitted):
+                calls.clear()
+    return totals[:-1] / totals[-1]
+
+
 @pytest.mark.parametrize(
-    ("seed", "flavors", "count", "policy"),
-    [
-        pytest.param(1, ["any"], 150, {}, id="fair sharing"),
-        pytest.param(1, ["any"], 150, BORROWING, id="borrowWithinCohort"),
-        pytest.param(5, ["any"], 100, BORROWING, id="partial admission"),
-        pytest.param(3, ["a", "b"], 60, BORROWING, id="up to six pod sets in two flavors"),
-    ],
+    ("seed", "flavors"),
+    [(1, ["any"]), (5, ["any"]), (3, ["a", "b"])],
+    ids=["one pod set", "partial admission", "up to six pod sets in two flavors"],
 )
+@POLICIES
 @pytest.mark.slow
-def test_the_work_for_each_admission_hardly_grows_with_a_backlog_four_times_as_long(
-    seed, flavors, count, policy, monkeypatch
-):
-    searches = counting(monkeypatch, KueueScheduler, "_victims")
-    admissions = counting(monkeypatch, KueueScheduler, "_admit")
-    per_admission = []
-    for jobs in (count, 4 * count):
-        searches.clear()
-        admissions.clear()
-        history(BackloggedKueue, lending_queues(seed, flavors, **policy), ["default/x", "default/y"], jobs, seed)
-        per_admission.append(len(searches) / len(admissions))
-    assert per_admission[1] < 2 * per_admission[0]
+def test_the_work_for_each_admission_does_not_grow_with_a_backlog_eight_times_as_long(seed, flavors, policy):
+    case = BackloggedKueue, lending_queues(seed, flavors, **policy), ["default/x", "default/y"]
+    short, long = (work_for_each_admission(*case, count, seed) for count in (300, 2400))
+    assert (long < 1.3 * short).all()
+
+
+def test_the_work_for_each_admission_grows_if_every_cycle_runs():
+    case = KueueScheduler, lending_queues(5), ["default/x", "default/y"]
+    short, long = (work_for_each_admission(*case, count, 5, admissions=15) for count in (50, 200))
+    assert (long > 3 * short).all()
 
 
 @pytest.mark.parametrize(("pods", "least"), [(1, 0), (4, 4), (2, 1), (8, 1), (13, 5), (100, 3)])
