@@ -39,8 +39,8 @@ def of_missing_input(admission: KueueScheduler, workload: QueuedWorkload) -> Ite
     if queues.has_configuration:
         return
     uncovered = [name for each in workload.pod_sets for name in admission.choosers[queue.name].uncovered(each)]
-    for resource in _transformed_resources(queue, workload, uncovered):
-        yield caveat("queue-input", f"Kueue's configuration, which says what counts as {resource}")
+    if transformed := " and ".join(_transformed_resources(queue, workload, uncovered)):
+        yield caveat("queue-input", f"Kueue's configuration, which says what counts as {transformed}")
     if queues.is_live:
         for resource in uncovered:
             yield caveat("queue-input", f"Kueue's configuration, which may exempt {resource}")
