@@ -161,8 +161,8 @@ class KaiConfiguration:
 
     def obstacles(self, pool: str) -> Iterator[str]:
         """What may keep a pod of that pool from a node that has room for it."""
-        if pool and pool not in self._shards:
-            yield f"the lack of a SchedulingShard for KAI's node pool {pool}"
+        if pool not in self._shards and (pool or self._shards):
+            yield f"the lack of a SchedulingShard for KAI's node pool {pool or 'default'}"
         yield from self.shard(pool).obstacles()
 
     def rules(self, pool: str, min_runtime: str, *, uses_gpus: bool) -> KaiRules:

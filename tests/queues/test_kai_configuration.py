@@ -66,6 +66,7 @@ def test_a_drained_pod_stays_in_its_pool():
         *(
             pytest.param([NODE, kai_queue("a"), kai_pod("y", "a", 1), settings], id=name)
             for name, settings in {
+                "no default shard": shard("x", partitionLabelValue="x"),
                 "no allocate": shard(actions={"allocate": OFF}),
                 "an unknown plugin": shard(plugins={"own": {}}),
                 "a queue depth": shard(queueDepthPerAction={"allocate": 1}),
