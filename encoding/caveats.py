@@ -6,7 +6,8 @@ from collections.abc import Collection, Iterable
 
 from msgspec.structs import replace
 
-from podfit.encoding.caveat_kinds import CAVEAT_KINDS, DEFAULT_KINDS, EITHER_WAY, MAY_LIFT_A_REFUSAL, Hides, Occasion
+from podfit.encoding.caveat_kinds import CAVEAT_KINDS, EITHER_WAY, MAY_LIFT_A_REFUSAL, Hides, Occasion
+from podfit.encoding.default_kinds import DEFAULT_KINDS
 from podfit.encoding.spec import Value
 
 

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, final, overload
 import numpy as np
 
 from podfit.claims import Claims, Findings
-from podfit.encoding.caveat_kinds import DEFAULT_KINDS
 from podfit.encoding.caveats import listing, merged
+from podfit.encoding.default_kinds import DEFAULT_KINDS
 from podfit.output.bindings import bindings
 from podfit.output.export import export
 from podfit.output.markup import for_notebook

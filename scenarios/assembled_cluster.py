@@ -9,8 +9,8 @@ from itertools import cycle
 
 from msgspec.structs import replace
 
-from podfit.encoding.caveat_kinds import DEFAULT_KINDS
 from podfit.encoding.caveats import Caveat, caveat, merged
+from podfit.encoding.default_kinds import DEFAULT_KINDS
 from podfit.encoding.dra.devices import DeviceSet
 from podfit.encoding.model import DisruptionBudget, Node, Pod, Refusal, Snapshot
 from podfit.encoding.new_nodes import NewNodes

@@ -8,7 +8,8 @@ import pytest
 
 import podfit
 from podfit import load, place
-from podfit.encoding.caveat_kinds import CAVEAT_KINDS, DEFAULT_KINDS
+from podfit.encoding.caveat_kinds import CAVEAT_KINDS
+from podfit.encoding.default_kinds import DEFAULT_KINDS
 from podfit.encoding.node_labels import AWS_ZONE_ID
 from tests import builders as b
 from tests.builders import ZONE, live
