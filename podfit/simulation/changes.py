@@ -20,7 +20,7 @@ from podfit.federation.scheduler import Federation
 from podfit.scenarios.files.events import ScenarioEvent
 from podfit.scenarios.formats.decoding import located
 from podfit.scenarios.inventory import Inventory, Manifest, Options
-from podfit.scenarios.kinds.queue_limits import rules_queues
+from podfit.scenarios.kinds.queue_limits import configures_queues
 from podfit.scenarios.names import short_name
 from podfit.scenarios.over_time.applying import AppliedObjects, NewPod
 from podfit.scenarios.over_time.object_store import ObjectStore
@@ -78,7 +78,11 @@ class EventRunner:
         with located(event.place):
             if event.objects is not None:
                 for manifest in event.objects.manifests():
-                    if rules_queues(manifest) and (stored := self.store.get(manifest)) and stored.json != manifest.json:
+                    if (
+                        configures_queues(manifest)
+                        and (stored := self.store.get(manifest))
+                        and stored.json != manifest.json
+                    ):
                         self._doubt_queue_change(manifest)
                 self.apply(event.objects)
             for name in event.names:
@@ -136,7 +140,7 @@ class EventRunner:
             remove_node(self._cluster, target.name)
         elif isinstance(target, Manifest):
             self._targets.deleted.add(target.key)
-            if rules_queues(target):
+            if configures_queues(target):
                 self._doubt_queue_change(target)
             self._delete_object(target)
         else:

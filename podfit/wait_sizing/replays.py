@@ -40,7 +40,7 @@ _PODS_FOR_A_FORK = 500
 """With fewer pods, a replay takes about as long as starting another process."""
 _INSTANT = 1e-6
 _SECONDS_PER_REPLAY = 0.01
-_OF_COMPETING_QUEUES = frozenset(("queue-actions", "queue-partial", "queue-room", "queue-shares", "queue-waits"))
+_OF_ESTIMATES = frozenset(("queue-actions", "queue-partial", "queue-room", "queue-shares", "queue-waits"))
 """The ids of the caveats of a run in which jobs wait for room, and what their queues would then do is not modelled."""
 
 
@@ -109,7 +109,7 @@ class Replayer:
         settings: Settings,
         assumed: Collection[str],
     ) -> None:
-        self._unaccepted = _OF_COMPETING_QUEUES.difference(assumed)
+        self._unaccepted = _OF_ESTIMATES.difference(assumed)
         self.doubted: Collection[str] = ()
         """The ids of the caveats with which a replay counts against its fleet."""
         self._tries_both_orders = "queue-arrival" not in assumed
@@ -161,11 +161,11 @@ class Replayer:
         """Whether a replay so far speaks against the fleet."""
         return not self.all_meet(self.replays.get(tuple(counts.tolist()), ()))
 
-    def has_competing_queues(self, counts: Ints) -> bool:
+    def is_estimate(self, counts: Ints) -> bool:
         """Whether a replay of the fleet rests on what is not modelled of the queues, and that is not accepted."""
         return any(each.rests_on(self._unaccepted) for each in self.replays[tuple(counts.tolist())])
 
-    def doubt_competing_queues(self, doubts: bool) -> None:
+    def doubt_estimates(self, doubts: bool) -> None:
         """Sets whether such a replay counts against its fleet, also for the replays so far."""
         self.doubted = self._unaccepted if doubts else ()
 

@@ -55,15 +55,15 @@ class WaitSearch:
         """`estimates` are fleets for the peak, the most promising first. The replayer has the results."""
         self._search(estimates, budget)
         best = self._cheapest_so_far()
-        if best is None or not self._replayer.has_competing_queues(self.in_zones(best)):
+        if best is None or not self._replayer.is_estimate(self.in_zones(best)):
             return
         is_complete = self.is_complete
         untried_types = self.untried_types
-        self._replayer.doubt_competing_queues(True)
+        self._replayer.doubt_estimates(True)
         self._search(estimates, budget)
         passed = (replays for replays in self._replayer.replays.values() if self._replayer.all_meet(replays))
         if max(map(len, passed), default=0) <= self._trials:
-            self._replayer.doubt_competing_queues(False)
+            self._replayer.doubt_estimates(False)
             self.is_complete = is_complete
             self.untried_types = untried_types
 

@@ -298,7 +298,7 @@ class QueueLimits:
         return next(self._priorities[name] for name in names if name and name in self._priorities)
 
 
-def rules_queues(manifest: Manifest) -> bool:
+def configures_queues(manifest: Manifest) -> bool:
     """Whether the object is a queue of Volcano or KAI, or holds the configuration of either."""
     kinds = (VOLCANO_QUEUE, KAI_QUEUE, *KAI_SETTINGS)
     return manifest.identity[:2] in kinds or read_volcano_configuration([manifest]) is not None

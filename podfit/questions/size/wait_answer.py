@@ -160,7 +160,7 @@ class SizedForWait(Answer):
 
     def _estimate(self) -> str:
         """Sentences to append to the verdict, if a cheaper fleet was passed over as it is only an estimate."""
-        if (cheaper := self._found.with_competing_queues) is None:
+        if (cheaper := self._found.cheaper_estimate) is None:
             return ""
         return (
             " That holds whatever is not modelled of the queues. As an estimate, the jobs were in "
@@ -240,7 +240,7 @@ class SizedForWait(Answer):
         elif found.search.untried_types:
             choices = counted(found.search.untried_types, "choice")
             yield f"There was no time to finish {choices} of types. A longer time limit may find a cheaper fleet."
-        if cheaper := found.with_competing_queues:
+        if cheaper := found.cheaper_estimate:
             for each in cheaper.worst.caveats:
                 if each.id in cheaper.doubted:
                     yield f"With {cheaper.types or 'no new node'}: {each.message} To accept that, assume {each.id}."

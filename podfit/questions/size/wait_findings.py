@@ -102,7 +102,7 @@ class WaitFindings:
         return [each for each, gap in gaps if gap.min(initial=0) >= 0 and gap.sum() == 1]
 
     @property
-    def with_competing_queues(self) -> ReplayedFleet | None:
+    def cheaper_estimate(self) -> ReplayedFleet | None:
         """The cheapest fleet below the chosen one that is on target only as far as the scheduler is modelled."""
         cheaper = (each for each in self.curve if each.fleet.cost < self.fleet.cost)
         return next((each for each in cheaper if each.meets is None), None)
