@@ -15,6 +15,8 @@ Occasion: TypeAlias = Literal[
     "releasing",
     "scheduling",
     "aligning",
+    "using GPUs",
+    "replaying",
 ]
 """Which answers a caveat bears on. One that only measures free room does not judge the input's workloads."""
 
@@ -108,6 +110,11 @@ CAVEAT_KINDS: dict[str, CaveatKind] = {
     ),
     "node-size-missing": CaveatKind(
         "capacity", "Pods ask for a resource whose amount is not stated, and so counts as none, on {}."
+    ),
+    "accelerators-needed": CaveatKind(
+        "capacity",
+        "Pods ask for a device that no type is known to have. If it is what these have, add a column titled with "
+        "the resource's name: {}.",
     ),
     "unread-node-rule": CaveatKind("rule", "This may keep pods off nodes or take up their room, and was not read: {}."),
     "unread-node-capacity": CaveatKind(

@@ -96,6 +96,13 @@ DEFAULT_KINDS: dict[str, CaveatKind] = {
         "scheduling",
         gist="a node reserves nothing",
     ),
+    "hostname-labels": CaveatKind(
+        "rule",
+        "Pods have rules on kubernetes.io/hostname, and a Node that omits this label while others state it is taken "
+        "to lack it. A kubelet would set it; state it for {}.",
+        "scheduling",
+        gist="some nodes have no hostname label",
+    ),
     "joining-nodes": CaveatKind(
         "demand",
         "A joining node counts as it will be once it is ready. If one may fail, take a later snapshot of {}.",
@@ -113,6 +120,38 @@ DEFAULT_KINDS: dict[str, CaveatKind] = {
         "A job's pods are taken to start as a gang, as under a gang scheduler or Kueue. "
         "If they start one by one, give --no-training-gangs, for {}.",
         gist="a job's pods start as a gang",
+    ),
+    "missing-priority": CaveatKind(
+        "rule",
+        "A PriorityClass that is not in the input is taken to exist, and to have the value 0. Add {}.",
+        gist="a missing PriorityClass has the value 0",
+    ),
+    "shared-gpus": CaveatKind(
+        "demand",
+        "Running pods that share GPUs and do not say which are taken to be packed tightly. State their devices on {}.",
+        "using GPUs",
+        gist="running shares of GPUs are packed tightly",
+    ),
+    "uncounted-accelerators": CaveatKind(
+        "capacity",
+        "Accelerators of an unknown make, and parts of a GPU, are taken to serve no pod. If they do, add a column "
+        "titled with the resource's name, for {}.",
+        "scheduling",
+        gist="unknown accelerators serve no pod",
+    ),
+    "time-limits": CaveatKind(
+        "rule",
+        "True durations stand in for time limits. A real scheduler knows only what was requested, so its waits may "
+        "be longer; give a `time_limit` column.",
+        "replaying",
+        gist="the scheduler knows how long jobs run",
+    ),
+    "start-arrivals": CaveatKind(
+        "demand",
+        "Each job is taken to arrive when it started, which hides the waits that it had. "
+        "Add the times of submission to {}.",
+        "replaying",
+        gist="jobs arrive when they started",
     ),
     "cron-runs": CaveatKind(
         "demand",

@@ -404,10 +404,12 @@ class Snapshot:
         scores: bool = False,
         adds_nodes: bool = False,
         bought: Collection[Node] = (),
+        replays: bool = False,
     ) -> list[Caveat]:
         """The defaults, one for each id, that bear on an answer. The arguments are as for `caveats_for`.
 
-        `bought` are the new nodes, if the answer depends on no other node type or zone.
+        `bought` are the new nodes, if the answer depends on no other node type or zone. `replays` says that it
+        plays jobs through over time.
         """
         of_schedulers = {name for each in scheduled if each.share for name in each.share.default_ids}
         found = [caveat(name) for name in sorted(of_schedulers)]
@@ -418,6 +420,8 @@ class Snapshot:
             "scheduling": bool(scheduled),
             "scoring": scores and bool(scheduled),
             "aligning": any(each.may_be_aligned for each in scheduled),
+            "using GPUs": any(each.spec.uses_gpus for each in scheduled),
+            "replaying": replays,
             "adding nodes": adds_nodes,
         }
         types_and_zones = {node.labels.get(key) for node in bought for key in (INSTANCE_TYPE, ZONE)}

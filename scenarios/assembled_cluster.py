@@ -14,7 +14,7 @@ from podfit.encoding.default_kinds import DEFAULT_KINDS
 from podfit.encoding.dra.devices import DeviceSet
 from podfit.encoding.model import DisruptionBudget, Node, Pod, Refusal, Snapshot
 from podfit.encoding.new_nodes import NewNodes
-from podfit.encoding.spec import ZONE
+from podfit.encoding.spec import HOSTNAME, ZONE
 from podfit.encoding.versions import COMPARES_RESIZE_TOTALS
 from podfit.scenarios import reports
 from podfit.scenarios.admission.installed_webhooks import installed_webhooks
@@ -126,8 +126,11 @@ class AssembledCluster:
         nodes = {}
         zones = cycle(self.options.zones)
         limits = self.builder.storage.attach_limits
+        unlabelled = _left_to_their_kubelets(self.inventory)
         for name, record in self.inventory.nodes.items():
             node = self.settled.changed.get(name, record.node)
+            if name in unlabelled:
+                node = replace(node, labels={**node.labels, HOSTNAME: name})
             if record.from_table and self.options.zones and ZONE not in node.labels:
                 node = replace(node, labels={**node.labels, ZONE: next(zones)})
             if name in self.settled.leaving:
@@ -211,6 +214,7 @@ class AssembledCluster:
         yield from self.warnings.defaults
         yield from defaults.of_version(self.version)
         yield from defaults.of_objects(self.inventory)
+        yield from defaults.of_running_pods(self.inventory, self.nodes.values(), self.pods)
         yield from defaults.of_new_pods((built for built, _ in self.pending.values()), self.builder.security)
 
     def _snapshot(self) -> Snapshot:
@@ -220,7 +224,7 @@ class AssembledCluster:
         gangs.update((each.name, each) for each in self.inventory.gangs_of_copies)
         pending = list(self.pending.values())
         reports.pending_pods(pending, warnings)
-        reports.hostnames(pending, self.inventory.nodes, warnings)
+        reports.hostnames(self.pods, self.inventory, self.nodes, warnings)
         reports.refusals(self.refused, warnings)
         reports.schedulers(self.profiles, pending, warnings)
         storage.report((built.template for built, _ in pending), self.pods, warnings)
@@ -260,3 +264,9 @@ class AssembledCluster:
             network_devices=self.network_devices,
             claim_users=self._claim_users,
         )
+
+
+def _left_to_their_kubelets(inventory: Inventory) -> set[str]:
+    """The Nodes that were written by hand, if none states the hostname label. A kubelet would give it to each."""
+    written = [each.node for each in inventory.nodes.values() if not (each.live or each.from_table or each.is_bought)]
+    return set() if any(HOSTNAME in node.labels for node in written) else {node.name for node in written}

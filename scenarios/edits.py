@@ -129,7 +129,7 @@ def requeue(inventory: Inventory, pods: Iterable[str], workloads: Iterable[str])
 
 def add_bought_nodes(inventory: Inventory, nodes: Iterable[Node]) -> None:
     """Adds nodes as the search had them, with their attach limits and less what their static pods take."""
-    inventory.nodes.update((node.name, NodeRecord(node, "the answer")) for node in nodes)
+    inventory.nodes.update((node.name, NodeRecord(node, "the answer", is_bought=True)) for node in nodes)
 
 
 def cordon(inventory: Inventory, names: Collection[str], unschedulable: bool) -> None:

@@ -286,6 +286,8 @@ class NodeRecord(Struct, frozen=True, gc=False):
     uid: str = ""
     from_kubectl: bool = False
     """It is a row of kubectl's columns, and so a node of a live cluster."""
+    is_bought: bool = False
+    """An answer added it."""
     default_ids: tuple[str, ...] = ()
     """Of the `DEFAULT_KINDS`, for the fields that its Node leaves out."""
 
@@ -328,7 +330,7 @@ class Inventory:
     generated: int = 0
     """How many names have been made up from a `generateName`."""
     caveats: list[Caveat] = field(default_factory=list)
-    """What the readers passed over or did not understand."""
+    """What the readers passed over or did not understand, and the defaults that they went by."""
     unlisted: list[str] = field(default_factory=list)
     """The resources that a snapshot could not list, as `kubectl get` names them."""
     unread_node_columns: list[str] = field(default_factory=list)

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 from podfit.encoding.caveats import Caveat, caveat, listing
-from podfit.encoding.model import Pod, Refusal, Template
+from podfit.encoding.model import Node, Pod, Refusal, Template, distinct_templates
 from podfit.encoding.spec import DEFAULT_SCHEDULER, HOSTNAME, MEMORY
-from podfit.scenarios.inventory import Inventory, NodeRecord, PodRecord
+from podfit.scenarios.inventory import Inventory, PodRecord
 from podfit.scenarios.kinds.profiles import Profiles
 from podfit.scenarios.notes import Notes
 from podfit.scenarios.workloads.ownership import is_node_agent, is_workload
@@ -69,14 +69,17 @@ def absent_input(inventory: Inventory, pods: Sequence[Pod]) -> Iterator[Caveat]:
                 yield caveat("pods-without-node", pod.node)
 
 
-def hostnames(pending: Pending, nodes: Mapping[str, NodeRecord], warnings: Notes) -> None:
-    """A kubelet gives its node this label, but a node that was written by hand may lack it."""
-    specs = (built.template.spec for built, _ in pending)
+def hostnames(pods: Iterable[Pod], inventory: Inventory, nodes: Mapping[str, Node], warnings: Notes) -> None:
+    """Names the nodes that lack this label, if pods have rules on it. Only of a live node is that a fact."""
+    lacking = [name for name, node in nodes.items() if HOSTNAME not in node.labels]
+    specs = (template.spec for template in distinct_templates(pods)) if lacking else ()
     terms = (term for spec in specs for terms in (spec.affinity, spec.anti_affinity, spec.spread) for term in terms)
     if any(term.topology_key == HOSTNAME for term in terms):
-        for name, record in nodes.items():
-            if HOSTNAME not in record.node.labels:
+        for name in lacking:
+            if inventory.nodes[name].live:
                 warnings.add(f"Pods have rules on {HOSTNAME}, a label that these nodes lack: {{}}.", name)
+            else:
+                warnings.add_default("hostname-labels", name)
 
 
 def refusals(refused: Iterable[Refusal], warnings: Notes) -> None:

@@ -98,13 +98,7 @@ class Prepared:
 
     @property
     def warnings(self) -> list[str]:
-        snapshot = self.snapshot
-        devices = self.encoding.devices
-        guessed = devices and any(pod.node and pod.template.spec.gpu_share and not pod.devices for pod in snapshot.pods)
-        warnings = list(snapshot.warnings)
-        if guessed:
-            warnings.append("Running pods that share a GPU and do not say which are taken to be packed tightly.")
-        return warnings
+        return list(self.snapshot.warnings)
 
     def contested_daemons(self, before: int | None = None) -> Ints:
         """The DaemonSet pods that a plan, or kube-scheduler, could treat otherwise than charging them first did.

@@ -24,7 +24,7 @@ from podfit.scenarios.reading import collector_paused
 from podfit.simulation.cluster import SimulatedCluster
 from podfit.simulation.control_plane import ControlPlane
 from podfit.simulation.occupancy import never_ends
-from podfit.simulation.results.caveats import caveats_of_run, foresight_warnings
+from podfit.simulation.results.caveats import caveats_of_run, defaults_of_run
 from podfit.simulation.results.job_records import jobs_table
 from podfit.simulation.settings import Settings
 from podfit.solver.budget import Budget
@@ -66,6 +66,7 @@ class Replay:
     why_stuck: str
     """The scheduler's message for a pod that never starts."""
     caveats: list[Caveat]
+    defaults: list[Caveat]
     warnings: list[str]
     condition: str
     """In words, if the cluster was not as it is, such as "with zone a lost"."""
@@ -232,7 +233,8 @@ class Replayer:
             is_on_target=is_in_time and not (not_started or preempted_for_good),
             why_stuck=next(stuck, "") if not_started else "",
             caveats=caveats_of_run(plane, judges_workloads=True),
-            warnings=[*plane.cluster.warnings.sentences(), *foresight_warnings(plane)],
+            defaults=defaults_of_run(plane),
+            warnings=list(plane.cluster.warnings.sentences()),
             condition=condition.words,
             arrival_changes=plane.cluster.kueue.arrival_changes,
         )

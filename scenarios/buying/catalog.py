@@ -10,10 +10,12 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from podfit.encoding.caveats import Caveat, caveat, listing, merged
+from podfit.encoding.default_kinds import DEFAULT_KINDS
 from podfit.encoding.errors import InputError
 from podfit.encoding.model import Node, NodeType, Snapshot
 from podfit.encoding.node_labels import CAPACITY_TYPE, INSTANCE_TYPE, ON_DEMAND, capacity_type_of, well_known
 from podfit.encoding.spec import CPU, MEMORY, PODS, REGION, ZONE
+from podfit.scenarios.caveats.accelerators import of_uncounted_accelerators
 from podfit.scenarios.caveats.pods import UnreadNodeColumns, UnsizedNodes
 from podfit.scenarios.formats.decoding import located
 from podfit.scenarios.formats.prices import Period, PriceUnit, common_unit, converted
@@ -90,6 +92,9 @@ def load_catalog(
     if zone_note:
         table.warn(zone_note)
     machines, by_formula = _machines(reader, offers, table, snapshot, options, is_published=header.is_published)
+    uncounted = {each.node.name: count for each in machines.values() if (count := each.uncounted_accelerators)}
+    if uncounted:
+        table.warn(f"accelerators of an unknown make, and parts of a GPU, were not counted, on {listing(uncounted)}")
     types = _node_types(offers, machines, is_published=header.is_published)
     for reason, names in reader.left_out.items():
         table.warn(f"some rows were left out, as {reason}: {listing(names)}")
@@ -101,10 +106,16 @@ def load_catalog(
     if not types and isinstance(source, str | os.PathLike):
         raise InputError(f"{sheet.source}: the catalog has no row; did the export that wrote it fail?")
     caveats = findings.caveats + _caveats_of_pods(snapshot, types, findings.unread_node_columns)
+    caveats += of_uncounted_accelerators(snapshot.pods, [each.node for each in types], uncounted)
     guesses = {"raw-sizes": by_formula, "zone-ids": guessed_zones}
-    defaults = tuple(caveat(default_id, *subjects) for default_id, subjects in guesses.items() if subjects)
+    found = merged([*caveats, *(caveat(default_id, *subjects) for default_id, subjects in guesses.items() if subjects)])
     return LoadedCatalog(
-        tuple(types), tuple(findings.warnings), tuple(merged(caveats)), unit.currency, unit.period, defaults
+        tuple(types),
+        tuple(findings.warnings),
+        tuple(each for each in found if each.id not in DEFAULT_KINDS),
+        unit.currency,
+        unit.period,
+        tuple(each for each in found if each.id in DEFAULT_KINDS),
     )
 
 
@@ -146,8 +157,6 @@ def _machines(
         machines[number] = each._replace(node=replace(each.node, allocatable=room))
     if note := sizes.note():
         table.warn(note)
-    if uncounted := dict.fromkeys(each.node.name for each in machines.values() if each.has_uncounted_accelerators):
-        table.warn(f"accelerators of an unknown make, and parts of a GPU, were not counted, on {listing(uncounted)}")
     estimated = (each.node for each in machines.values() if each.machine.name in sizes.by_formula)
     return machines, [well_known(node.labels, INSTANCE_TYPE) or node.name for node in estimated]
 

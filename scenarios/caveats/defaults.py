@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from podfit.encoding.caveats import Caveat, caveat
-from podfit.encoding.model import workload_name
+from podfit.encoding.model import Node, Pod, workload_name
 from podfit.encoding.versions import NEWEST_MINOR, SCORES_CHANGE_IN_BALANCE
 from podfit.scenarios.admission.security.defaults import NamespaceSecurity
 from podfit.scenarios.admission.server_settings import ServerSettings
+from podfit.scenarios.caveats.nodes import nodes_with_unstated_shares
 from podfit.scenarios.inventory import ClusterVersion, Inventory
 from podfit.scenarios.kinds import api_server
 from podfit.scenarios.kinds.numa import has_unknown_policy
@@ -55,9 +56,18 @@ def of_objects(inventory: Inventory) -> Iterator[Caveat]:
             yield caveat("operator-flags", subject)
 
 
+def of_running_pods(inventory: Inventory, nodes: Iterable[Node], pods: Iterable[Pod]) -> Iterator[Caveat]:
+    """On a live node the same guess is a caveat."""
+    for node in nodes_with_unstated_shares(nodes, pods):
+        if not inventory.nodes[node.name].live:
+            yield caveat("shared-gpus", node.name)
+
+
 def of_new_pods(pending: Iterable[BuiltTemplate], security: NamespaceSecurity) -> Iterator[Caveat]:
     for built in pending:
         draft = built.draft
+        if missing := built.admitted.missing_priority_class:
+            yield caveat("missing-priority", f"PriorityClass {missing}")
         if built.has_assumed_gang:
             yield caveat("training-gangs", workload_name(built.template))
         if not (draft.admitted or draft.row) and security.may_break_hidden_default(draft.namespace, draft.spec):

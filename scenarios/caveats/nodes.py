@@ -26,7 +26,6 @@ class NodeCaveats:
         aligning = aligning_nodes(inventory)
         self._unstated = UnstatedFacts(node for node in nodes if inventory.nodes[node.name].from_table)
         self._any_may_align = NUMA_TOPOLOGIES in inventory.unlisted
-        sharing = Counter(pod.node for pod in pods if pod.node and pod.template.spec.gpu_share and not pod.devices)
         self._pool_taints = {
             taint
             for node in nodes
@@ -35,14 +34,9 @@ class NodeCaveats:
         }
         self._failing = NodeTable([node for node in nodes if is_down(node) or evicting_taints(node)])
         self._aligning = NodeTable([node for node in nodes if node.name in aligning])
-        # A single share, or a single device, leaves no choice. Nor is there a truth to miss on a node that is made up.
-        self._unknown_devices = NodeTable(
-            [
-                node
-                for node in nodes
-                if sharing[node.name] > 1 and node.allocatable.get(GPU, 0) > 1 and inventory.nodes[node.name].live
-            ]
-        )
+        # On a node that is made up, that is the default `shared-gpus`.
+        unstated = nodes_with_unstated_shares(nodes, pods)
+        self._unknown_devices = NodeTable([node for node in unstated if inventory.nodes[node.name].live])
 
     def caveats_of(self, template: Template) -> Iterator[Caveat]:
         spec = template.spec
@@ -61,6 +55,12 @@ class NodeCaveats:
             yield caveat("numa-alignment", *(node.name for node in aligning))
         if len(self._unknown_devices) and spec.uses_gpus and (unknown := nodes_open_to(spec, self._unknown_devices)):
             yield caveat("gpu-devices-unknown", *(node.name for node in unknown))
+
+
+def nodes_with_unstated_shares(nodes: Iterable[Node], pods: Iterable[Pod]) -> list[Node]:
+    """Those on which pods share GPUs without saying which. A single share, or a single device, leaves no choice."""
+    sharing = Counter(pod.node for pod in pods if pod.node and pod.template.spec.gpu_share and not pod.devices)
+    return [node for node in nodes if sharing[node.name] > 1 and node.allocatable.get(GPU, 0) > 1]
 
 
 def nodes_open_to(spec: PodSpec, table: NodeTable) -> list[Node]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from typing import NamedTuple
 
@@ -26,7 +27,7 @@ class ListedMachine(NamedTuple):
     """With the amounts that the sheet gives, which may be raw."""
     machine: Machine
     max_count: int | None
-    has_uncounted_accelerators: bool
+    uncounted_accelerators: int
 
 
 def read_machine(row: TableRow, *, is_published: bool) -> ListedMachine:
@@ -44,7 +45,7 @@ def read_machine(row: TableRow, *, is_published: bool) -> ListedMachine:
     known = instance_type(name)
     if arch := row.get("arch", architecture, None):
         node = replace(node, labels={ARCH: arch, **node.labels})
-    node, is_uncounted = _with_accelerators(node, name, row)
+    node, uncounted = _with_accelerators(node, name, row)
     interfaces = row.count("enis")
     addresses = row.count("addresses_per_eni") or (row.count("addresses") or 0) // (interfaces or 1)
     machine = Machine(
@@ -55,7 +56,7 @@ def read_machine(row: TableRow, *, is_published: bool) -> ListedMachine:
         max_pods=node.allocatable[PODS] if PODS in cells else None,
         eni_pods=pods_of_interfaces(interfaces, addresses) if interfaces and addresses else None,
     )
-    return ListedMachine(node, machine, row.count("max_count"), is_uncounted)
+    return ListedMachine(node, machine, row.count("max_count"), uncounted)
 
 
 def _memory_mib(size: int, type_name: str) -> float:
@@ -66,21 +67,23 @@ def _memory_mib(size: int, type_name: str) -> float:
     return size / 2**20
 
 
-def _with_accelerators(node: Node, type_name: str, row: TableRow) -> tuple[Node, bool]:
-    """The node with its accelerators under the resource of their make, and whether it has some that are not counted."""
+def _with_accelerators(node: Node, type_name: str, row: TableRow) -> tuple[Node, int]:
+    """The node with its accelerators under the resource of their make, and how many are not counted, rounded up."""
     listed = row.get("accelerators", parse_accelerators, None)
     model = row.cells.get("accelerator_model") or row.cells.get("model") or (listed.model if listed else "")
     room = dict(node.allocatable)
     if listed and listed.devices:
+        devices = math.ceil(listed.devices)
         counted = resources_of(type_name, listed._replace(model=model))
     elif GPU in room and "/" not in row.table.titles[GPU] and (resource := other_make(type_name, model)) is not None:
         devices = room.pop(GPU)
         counted = {resource: devices} if resource else {}
     elif GPU in room:
-        counted = {GPU: room[GPU]}
+        devices = room[GPU]
+        counted = {GPU: devices}
     else:
-        return node, False
+        return node, 0
     labels = dict(node.labels)
     if model:
         labels.setdefault(GPU_MODEL, re.sub(r"[^A-Za-z0-9_.]+", "-", model)[:63].strip("-_."))
-    return replace(node, allocatable=counted | room, labels=labels), not counted
+    return replace(node, allocatable=counted | room, labels=labels), 0 if counted else devices

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from podfit.encoding.caveats import caveat
 from podfit.encoding.errors import InputError
 from podfit.scenarios.formats import columns
 from podfit.scenarios.formats.columns import Column
@@ -42,7 +43,7 @@ def with_durations(sheet: Sheet, inventory: Inventory) -> Sheet:
         del header[start]
     else:
         header[start] = "arrival"
-        inventory.warnings.append(f"{sheet.source}: with no time of submission, each job arrives when it started.")
+        inventory.caveats.append(caveat("start-arrivals", sheet.source))
     gaps = TraceGaps()
     rows: list[tuple[str, Sequence[str]]] = []
     for place, cells in padded:

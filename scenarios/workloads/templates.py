@@ -212,8 +212,6 @@ class TemplateBuilder:
                 aligned=aligned_resources(admitted.needs, states_limits=not draft.row),
             )
         warnings: tuple[str, ...] = ()
-        if missing := admitted.missing_priority_class:
-            warnings += (f"PriorityClass {missing} is not in the input, so priority 0 is assumed for {{}}.",)
         if len(admitted.needs) > len(draft.spec.containers) + len(draft.spec.init_containers):
             warnings += ("The requests include containers that admission injects, for {}.",)
         if not draft.admitted and not draft.row and self._precedent(workload).autoscaler:

@@ -272,3 +272,59 @@ def test_batching_is_a_caveat_only_where_a_reused_ranking_may_differ(profile, fi
     cluster = load(b.nodes("n", 2, cpu="1500m"), profile, pods, kubernetes_version=version)
     assert b.caveat_ids(place(cluster)) == ({"scheduler-batching"} if is_in_doubt else set())
     assert not b.caveat_ids(podfit.simulate(cluster))
+
+
+GPU_TYPE = {"name": "g8", "cpu": 64, "memory": "512Gi", "gpu": 8, "price": 8}
+
+
+def test_arrivals_from_starts_are_named_only_over_time(tmp_path):
+    jobs = saved(tmp_path, "jobs.csv", "job,gpu,start,end\na,1,60,90\n")
+    cluster = load(b.node("n", gpu=8), jobs)
+    for answer in (podfit.simulate(cluster), podfit.size(load(jobs), GPU_TYPE, wait="1s", deterministic=True)):
+        assert (answer.conclusion, set(defaults(answer))) == (True, {"start-arrivals"})
+    assert not defaults(place(cluster))
+
+
+@pytest.mark.parametrize(("limit", "found"), [({}, {"time-limits"}), ({"time_limit": 100}, set())])
+def test_a_fleet_for_a_wait_names_the_true_durations_that_it_was_planned_by(limit, found):
+    jobs = [{"job": name, "gpu": 8, "arrival": 0, "duration": 60, **limit} for name in "ab"]
+    answer = podfit.size(load(pods=jobs), GPU_TYPE, wait="1h", queue="reserve", deterministic=True)
+    assert (answer.conclusion, set(defaults(answer))) == (True, found)
+
+
+def test_a_missing_priority_class_is_named():
+    urgent = b.deployment("web", 1, cpu=1, priorityClassName="urgent")
+    answer = place(load(b.node("n"), urgent))
+    assert (answer.conclusion, answer.warnings) == (True, [])
+    assert defaults(answer)["missing-priority"].endswith("Add PriorityClass urgent.")
+
+
+@pytest.mark.parametrize(("shares", "gpu", "found"), [(2, 1, {"shared-gpus"}), (2, 0, set()), (1, 1, set())])
+def test_the_packing_of_running_shares_is_named_for_a_pod_that_uses_gpus(shares, gpu, found):
+    pods = [{"name": f"old{number}", "gpu": 0.4, "node": "n"} for number in range(shares)]
+    answer = place(load(b.node("n", gpu=2), pods=[*pods, {"name": "new", "cpu": 1, "gpu": gpu}]))
+    assert (answer.conclusion, set(defaults(answer))) == (True, found)
+
+
+@pytest.mark.parametrize(
+    ("gpus", "conclusion", "caveats", "is_named"),
+    [
+        (0, True, set(), False),
+        (1, True, set(), True),
+        (4, None, {"accelerators-needed"}, False),
+        (8, False, set(), False),
+    ],
+)
+def test_uncounted_accelerators_forbid_a_no_only_if_they_could_serve(tmp_path, gpus, conclusion, caveats, is_named):
+    text = "name,cpu,memory,accelerator_name,accelerator_count,price\na,8,60Gi,T4,1,2\nb,8,60Gi,Zephyr,4,1\n"
+    cluster = load(b.deployment("train", 1, cpu=1, gpu=gpus))
+    answer = podfit.size(cluster, saved(tmp_path, "types.csv", text), deterministic=True)
+    assert (answer.conclusion, b.caveat_ids(answer)) == (conclusion, caveats)
+    assert ("uncounted-accelerators" in defaults(answer)) is is_named
+
+
+@pytest.mark.parametrize(("replicas", "conclusion"), [(1, True), (2, False)])
+def test_hand_written_nodes_get_the_hostname_label_that_a_kubelet_would_set(replicas, conclusion):
+    apart = b.deployment("web", replicas, cpu="100m", affinity=b.anti_affinity("web"))
+    answer = place(load(bare_node(allocatable={"cpu": 2, "pods": 9}), apart))
+    assert (answer.conclusion, defaults(answer), answer.warnings) == (conclusion, {}, [])

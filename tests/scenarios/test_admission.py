@@ -17,6 +17,7 @@ from tests.builders import (
 )
 from tests.scenarios.helpers import (
     caveats,
+    default_ids,
     has_caveat,
     limit_range,
     pending,
@@ -25,7 +26,6 @@ from tests.scenarios.helpers import (
     requests_of,
     running,
     template_of,
-    warned,
 )
 
 MI = 2**20
@@ -155,7 +155,7 @@ def test_priorities():
     cluster = load(classes, [pod(name, priorityClassName=value) for name, value in named.items()])
     assert [template_of(cluster, name).spec.priority for name in named] == [100, 7, 2000001000, 0, 55]
     assert not template_of(cluster, "a").spec.preempts
-    assert warned(cluster, "PriorityClass absent")
+    assert "missing-priority" in default_ids(cluster)
 
 
 def test_runtime_class():

@@ -146,9 +146,13 @@ class WaitFindings:
         scope = replace(scope, bought=snapshot.nodes[len(self._snapshot.nodes) :])
         known = {each.id for each in scope.caveats()}
         met = [each for each in self._caveats_of_replays() if each.id not in known]
+        # The fleets that miss the target bear on the answer too.
+        defaults = merged(found for each in self.curve for replay in each.replays for found in replay.defaults)
         return Findings(
             shown=self.holds,
-            scopes=[replace(scope, met=met, passed_trials=self.chosen.trials if self.chosen else 0)],
+            scopes=[
+                replace(scope, met=met, met_defaults=defaults, passed_trials=self.chosen.trials if self.chosen else 0)
+            ],
             assumed=assumed,
             value=self.fleet.cost if self.chosen else None,
             bound=self.bound,

@@ -20,7 +20,7 @@ from podfit.output.waits import final_waits, wait_figures
 from podfit.scenarios.formats.decoding import Document
 from podfit.simulation.control_plane import ControlPlane
 from podfit.simulation.nodes import pods_down_with_nodes
-from podfit.simulation.results.caveats import OF_WAITS_ALONE, caveats_of_run, defaults_of_run, foresight_warnings
+from podfit.simulation.results.caveats import OF_WAITS_ALONE, caveats_of_run, defaults_of_run
 from podfit.simulation.results.reports import history_tables
 from podfit.simulation.results.statuses import ObjectsNow
 from podfit.solver.sequential.kube_placer import KEEP_TOGETHER
@@ -309,7 +309,6 @@ class Simulation(Answer):
             sentence = f"These starve behind pods that came later: {listing(dict.fromkeys(starved))}."
             cure = "With queue: reserve, nodes are kept for each job in its turn."
             yield f"{sentence} {cure}" if self.discipline == "backfill" else sentence
-        yield from foresight_warnings(plane)
         for name, member in self.members.items():
             yield from (f"{name}: {each}" for each in member.warnings)
 

@@ -6,10 +6,9 @@ import math
 from collections.abc import Sequence
 
 from podfit.encoding.arrays import distinct_objects
-from podfit.encoding.caveats import Caveat, merged
+from podfit.encoding.caveats import Caveat, caveat, merged
 from podfit.encoding.model import Snapshot, Template
 from podfit.encoding.queues import QUEUE_GUARANTEE
-from podfit.output.text import counted
 from podfit.simulation.control_plane import ControlPlane
 from podfit.simulation.gates.sharing import caveats_of_sharing
 from podfit.simulation.results.webhook_outages import caveats_of_webhooks
@@ -57,7 +56,10 @@ def defaults_of_run(plane: ControlPlane) -> list[Caveat]:
     """The settings that are taken at their defaults, in this cluster and in its members."""
     known = (*plane.runner.defaults, *plane.cluster.warnings.defaults)
     scheduled = distinct_objects(pod.template for pod in plane.cluster.runs if pod.attempts or pod.waiting)
-    found = Snapshot(defaults=known).defaults_for(scheduled, scores=bool(known) and _choice_may_matter(scheduled))
+    scores = bool(known) and _choice_may_matter(scheduled)
+    found = Snapshot(defaults=known).defaults_for(scheduled, scores=scores, replays=True)
+    if _plans_by_true_durations(plane):
+        found.append(caveat("time-limits"))
     for member in plane.members.values():
         found += defaults_of_run(member)
     return found
@@ -68,15 +70,9 @@ def _choice_may_matter(templates: Sequence[Template]) -> bool:
     return not (all(each.duration is not None for each in templates) or are_interchangeable(templates))
 
 
-def foresight_warnings(plane: ControlPlane) -> list[str]:
-    """Says so if the scheduler has ordered or backfilled waiting jobs by their true durations."""
+def _plans_by_true_durations(plane: ControlPlane) -> bool:
+    """Whether the scheduler has ordered or backfilled waiting jobs by their true durations."""
     settings = plane.settings
     plans_ahead = settings.queue == "reserve" or (settings.policy == "optimal" and settings.queue != "strict")
     timed = [pod for pod in plane.cluster.runs if pod.template.duration is not None] if plans_ahead else []
-    unstated = sum(pod.template.time_limit is None for pod in timed)
-    if not unstated or all(pod.usable_nodes is None for pod in timed):
-        return []
-    return [
-        f"True durations stand in for the time limits of {counted(unstated, 'pod')}. A real scheduler knows only what "
-        "was requested, so its waits may be longer; give a `time_limit` column."
-    ]
+    return any(pod.template.time_limit is None for pod in timed) and any(pod.usable_nodes is not None for pod in timed)
