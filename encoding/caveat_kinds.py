@@ -83,6 +83,9 @@ CAVEAT_KINDS: dict[str, CaveatKind] = {
     "arch-of-daemon-sets": CaveatKind(
         "demand", "A DaemonSet runs on one architecture, and no kubernetes.io/arch label states that of {}."
     ),
+    "hostname-labels": CaveatKind(
+        "rule", "Pods have rules on kubernetes.io/hostname, which a kubelet would set and these Nodes omit: {}."
+    ),
     "disk-unknown": CaveatKind(
         "capacity", "Pods would fill the 17Gi of ephemeral-storage that is assumed where none is stated, on {}."
     ),
@@ -530,6 +533,7 @@ EITHER_WAY = (
     "device-order",
     "devices-changed",
     "admission-changed",
+    "hostname-labels",
     "limit-ranges",
     "webhook-unseen",
     "proxy-size",

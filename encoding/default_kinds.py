@@ -96,13 +96,6 @@ DEFAULT_KINDS: dict[str, CaveatKind] = {
         "scheduling",
         gist="a node reserves nothing",
     ),
-    "hostname-labels": CaveatKind(
-        "rule",
-        "Pods have rules on kubernetes.io/hostname, and a Node that omits this label while others state it is taken "
-        "to lack it. A kubelet would set it; state it for {}.",
-        "scheduling",
-        gist="some nodes have no hostname label",
-    ),
     "joining-nodes": CaveatKind(
         "demand",
         "A joining node counts as it will be once it is ready. If one may fail, take a later snapshot of {}.",

@@ -224,12 +224,12 @@ class AssembledCluster:
         gangs.update((each.name, each) for each in self.inventory.gangs_of_copies)
         pending = list(self.pending.values())
         reports.pending_pods(pending, warnings)
-        reports.hostnames(self.pods, self.inventory, self.nodes, warnings)
         reports.refusals(self.refused, warnings)
         reports.schedulers(self.profiles, pending, warnings)
         storage.report((built.template for built, _ in pending), self.pods, warnings)
         caveats = self.caveats + self.daemon_sets.caveats
         caveats += report_unknown(self.manifests, self.ownership.parents, warnings)
+        caveats += reports.hostnames(self.pods, self.inventory, self.nodes, warnings)
         caveats += reports.absent_input(self.inventory, self.pods)
         has_pods = any(not record.finished for record in self.inventory.pods())
         if not (has_pods or self.controllers or self.inventory.idle):

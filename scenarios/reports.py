@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from podfit.encoding.caveats import Caveat, caveat, listing
 from podfit.encoding.model import Node, Pod, Refusal, Template, distinct_templates
-from podfit.encoding.spec import DEFAULT_SCHEDULER, HOSTNAME, MEMORY
+from podfit.encoding.spec import DEFAULT_SCHEDULER, HOSTNAME, MEMORY, PodSpec
 from podfit.scenarios.inventory import Inventory, PodRecord
 from podfit.scenarios.kinds.profiles import Profiles
 from podfit.scenarios.notes import Notes
@@ -69,17 +69,27 @@ def absent_input(inventory: Inventory, pods: Sequence[Pod]) -> Iterator[Caveat]:
                 yield caveat("pods-without-node", pod.node)
 
 
-def hostnames(pods: Iterable[Pod], inventory: Inventory, nodes: Mapping[str, Node], warnings: Notes) -> None:
-    """Names the nodes that lack this label, if pods have rules on it. Only of a live node is that a fact."""
+def hostnames(pods: Iterable[Pod], inventory: Inventory, nodes: Mapping[str, Node], warnings: Notes) -> list[Caveat]:
+    """Names the nodes that lack this label, if pods have required rules on it.
+
+    Of a live node that is a fact, and gets a warning. Of any other it may be a slip, and is the caveat returned.
+    """
     lacking = [name for name, node in nodes.items() if HOSTNAME not in node.labels]
-    specs = (template.spec for template in distinct_templates(pods)) if lacking else ()
-    terms = (term for spec in specs for terms in (spec.affinity, spec.anti_affinity, spec.spread) for term in terms)
-    if any(term.topology_key == HOSTNAME for term in terms):
-        for name in lacking:
-            if inventory.nodes[name].live:
-                warnings.add(f"Pods have rules on {HOSTNAME}, a label that these nodes lack: {{}}.", name)
-            else:
-                warnings.add_default("hostname-labels", name)
+    if not (lacking and any(_has_hostname_rule(template.spec) for template in distinct_templates(pods))):
+        return []
+    written = []
+    for name in lacking:
+        if inventory.nodes[name].live:
+            warnings.add(f"Pods have rules on {HOSTNAME}, a label that these nodes lack: {{}}.", name)
+        else:
+            written.append(name)
+    return [caveat("hostname-labels", *written)] if written else []
+
+
+def _has_hostname_rule(spec: PodSpec) -> bool:
+    keys = [term.topology_key for term in (*spec.affinity, *spec.anti_affinity)]
+    keys += (each.topology_key for each in spec.spread if each.hard)
+    return HOSTNAME in keys
 
 
 def refusals(refused: Iterable[Refusal], warnings: Notes) -> None:

@@ -328,3 +328,12 @@ def test_hand_written_nodes_get_the_hostname_label_that_a_kubelet_would_set(repl
     apart = b.deployment("web", replicas, cpu="100m", affinity=b.anti_affinity("web"))
     answer = place(load(bare_node(allocatable={"cpu": 2, "pods": 9}), apart))
     assert (answer.conclusion, defaults(answer), answer.warnings) == (conclusion, {}, [])
+
+
+@pytest.mark.parametrize("rule", [{"affinity": b.anti_affinity("web")}, {"spread": b.spread("web", b.HOST)}])
+def test_a_hostname_label_that_only_some_written_nodes_state_leaves_a_rule_on_it_undecided(rule):
+    """As written, anti-affinity would let all three pods in, and spread only the one that fits the labelled node."""
+    nodes = [b.node("labelled", cpu=1), bare_node(allocatable={"cpu": 2, "pods": 9})]
+    answer = place(load(*nodes, b.deployment("web", 3, cpu=1, **rule)))
+    assert (answer.conclusion, answer.caveats["id"].to_list()) == (None, ["hostname-labels"])
+    assert place(load(*nodes, b.deployment("web", 3, cpu=1))).conclusion is True
