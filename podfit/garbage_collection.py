@@ -12,6 +12,11 @@ def collect_rarely() -> None:
     gc.set_threshold(200_000, 50, 50)
 
 
+def collect_recent() -> None:
+    """Frees the cycles among recent objects, such as a finished simulation's, without rescanning the old ones."""
+    gc.collect(1)
+
+
 @contextmanager
 def rare_collections() -> Iterator[None]:
     """Makes garbage collections rare inside the block, and then puts the caller's thresholds back."""

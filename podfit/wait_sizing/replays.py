@@ -15,6 +15,7 @@ from podfit.encoding.caveats import Caveat, merged
 from podfit.encoding.model import Node
 from podfit.encoding.offerings import Offerings
 from podfit.events.jobs import INTERRUPTIONS
+from podfit.garbage_collection import collect_recent
 from podfit.output.tables import Table
 from podfit.output.waits import final_waits, wait_percentile
 from podfit.scenarios.cluster import Cluster
@@ -197,6 +198,8 @@ class Replayer:
         return dataclasses.replace(worse, caveats=merged(caveats))
 
     def _replay(self, condition: ReplayCondition, settings: Settings, budget: Budget) -> Replay:
+        # Earlier replays would otherwise pile up, and take seconds to free once the time limit has passed.
+        collect_recent()
         with collector_paused():
             outages = [ScenarioEvent(0, "outage", "survive", (f"Node/{name}",)) for name in condition.lost]
             plane = ControlPlane(condition.cluster, settings, outages, members={})
