@@ -157,7 +157,9 @@ def test_a_snapshot_loads_as_the_whole_dump_does(live_cluster, tmp_path):
     served = kubectl("api-resources", "--output=name").split()
     whole = podfit.load(dump([each.name for each in RESOURCES if each.name in served]))
     assert podfit.snapshot(tmp_path / "out.json").warnings == []
-    assert podfit.load(tmp_path / "out.json").snapshot == knowing_all_webhooks(whole.snapshot)
+    # Only the snapshot records the server's release, which is too old to batch pods.
+    expected = dataclasses.replace(knowing_all_webhooks(whole.snapshot), may_batch=False)
+    assert podfit.load(tmp_path / "out.json").snapshot == expected
     assert "last-applied" not in (tmp_path / "out.json").read_text()
 
 
